@@ -1,0 +1,57 @@
+"""The HTTP form of a request, for transports over the network and in process alike."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote
+
+from ..protocol import ChatError
+from ..protocol.codec import dumps
+from ..protocol.head import EVENT_STREAM, PROTOCOL_HEADER
+from .transport import ChatRequest, as_chat_error, default_body, lowercase
+
+T = TypeVar("T")
+
+Resolvable: TypeAlias = T | Callable[[], T | Awaitable[T]]
+HeaderSource = Resolvable[Mapping[str, str]] | None
+BodyBuilder = Callable[[ChatRequest], Any]
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+async def resolve(source: Any, name: str, *arguments: Any) -> Any:
+    """`source`, or what it returns if it is a function, awaited if need be."""
+    try:
+        result = source(*arguments) if callable(source) else source
+        return await result if inspect.isawaitable(result) else result
+    except Exception as error:
+        raise ChatError(str(as_chat_error(error, f"the `{name}` function"))) from error
+
+
+async def user_headers(source: HeaderSource, extra: Mapping[str, str]) -> dict[str, str]:
+    headers = lowercase(await resolve(source, "headers") or {}) | lowercase(extra)
+    for name, content in headers.items():
+        # Neither is quoted: a mistake can put a credential in either.
+        if not _HEADER_NAME.fullmatch(name):
+            raise ChatError("a header's name has a space, a colon or another illegal character")
+        if not isinstance(content, str) or _NOT_IN_A_HEADER.search(content):
+            raise ChatError(f"the header {name!r} must be a string with no line break in it")
+    return headers
+
+
+def with_defaults(headers: Mapping[str, str], *, has_body: bool) -> dict[str, str]:
+    content_type = {"content-type": "application/json"} if has_body else {}
+    return {"accept": EVENT_STREAM, PROTOCOL_HEADER: "v1", **content_type, **headers}
+
+
+async def encode_body(builder: BodyBuilder | None, request: ChatRequest) -> bytes:
+    return dumps(await resolve(builder or default_body, "body", request)).encode()
+
+
+def resume_path(path: str, chat_id: str) -> str:
+    """`{path}/{chat id}/stream`, percent-encoded."""
+    if chat_id in ("", ".", ".."):  # No encoding keeps these from changing the path.
+        raise ChatError(f"a chat with the id {chat_id!r} cannot be resumed by URL")
+    return f"{path.rstrip('/')}/{quote(chat_id, safe='')}/stream"

@@ -1,0 +1,145 @@
+"""What a chat needs from whatever carries its requests."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Literal, Self
+
+import attrs
+
+from ..protocol import ChatConnectionError, ChatError, UIMessage
+from ..protocol.codec import copy_json
+from ..protocol.head import without_url_secrets
+from ..protocol.messages import as_messages
+from ..protocol.text import excerpt
+
+Trigger = Literal["submit-message", "regenerate-message"]
+
+
+@attrs.frozen(repr=False)
+class ChatRequest:
+    """One request: the whole transcript, and why it is sent."""
+
+    conversation_id: str
+    messages: tuple[UIMessage, ...] = attrs.field(default=(), converter=as_messages)
+    trigger: Trigger = "submit-message"
+    message_id: str | None = None
+    """The message that is edited, regenerated or continued."""
+    extra_body: Mapping[str, Any] = attrs.Factory(dict)
+    extra_headers: Mapping[str, str] = attrs.Factory(dict)
+
+    def to_json(self) -> dict[str, Any]:
+        """The default body: `extra_body`, then `id`, `messages`, `trigger` and `messageId`."""
+        body: dict[str, Any] = copy_json(default_body(self))
+        return body
+
+    def __repr__(self) -> str:
+        # The extras are left out: they often hold credentials.
+        return (
+            f"<ChatRequest {self.trigger} {self.conversation_id!r}, {len(self.messages)} messages>"
+        )
+
+
+def default_body(request: ChatRequest) -> dict[str, Any]:
+    """The body with its messages as they are, which `dumps` writes without a copy."""
+    body = {
+        **request.extra_body,
+        "id": request.conversation_id,
+        "messages": request.messages,
+        "trigger": request.trigger,
+    }
+    if request.message_id is not None:
+        body["messageId"] = request.message_id
+    return body
+
+
+def lowercase(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): content for name, content in headers.items()}
+
+
+@attrs.frozen
+class ChatResponse:
+    """A response whose body may still be arriving. If `body` has `aclose`, the chat calls it."""
+
+    status_code: int
+    headers: dict[str, str] = attrs.field(converter=lowercase, repr=False)
+    body: AsyncIterable[bytes] = attrs.field(repr=False)
+
+
+class ChatTransport(ABC):
+    """Carries requests. Overriding `send` is enough; to abort, the chat cancels the task.
+
+    Many chats can share one. It counts those that entered it, and closes when the last leaves.
+    """
+
+    _users = 0
+
+    @abstractmethod
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        """Post `request`, and return as soon as the response's headers are in."""
+
+    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
+        """Attach to the chat's running stream. None means that there is nothing to resume."""
+        return None
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release connections."""
+
+    async def __aenter__(self) -> Self:
+        self._users += 1
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._users -= 1
+        if not self._users:
+            await self.aclose()
+
+
+class ClosingBody:
+    """A body that releases `resources` when it ends or is closed, even if it was never read."""
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], resources: AsyncExitStack) -> None:
+        self._resources = resources
+        resources.push_async_callback(chunks.aclose)
+        self._chunks = chunks
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            return await anext(self._chunks)
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def aclose(self) -> None:
+        await self._resources.aclose()
+
+
+def with_body(
+    response: ChatResponse,
+    chunks: AsyncGenerator[bytes, None],
+    headers: Mapping[str, str] | None = None,
+) -> ChatResponse:
+    """`response` with another body, which closes the old one."""
+    resources = AsyncExitStack()
+    resources.push_async_callback(close_body, response.body)
+    body = ClosingBody(chunks, resources)
+    return ChatResponse(response.status_code, headers or response.headers, body)
+
+
+async def close_body(body: object) -> None:
+    if aclose := getattr(body, "aclose", None):
+        await aclose()
+
+
+def as_chat_error(error: BaseException, source: str = "the transport") -> ChatError:
+    """Give a failure in code that is not ours the shape of the others."""
+    if isinstance(error, ChatError):
+        return error
+    kind = ChatConnectionError if isinstance(error, OSError | EOFError) else ChatError
+    detail = excerpt(without_url_secrets(str(error)[:2000]), 200)
+    wrapped = kind(f"{source} raised {type(error).__name__}{': ' if detail else ''}{detail}")
+    wrapped.__cause__ = error
+    return wrapped

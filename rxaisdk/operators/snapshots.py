@@ -1,0 +1,55 @@
+"""Operators that pick one thing out of snapshots, and emit when it changes."""
+
+from operator import is_
+from typing import cast
+
+from reactivex import Observable, abc
+
+from ..protocol import ChatSnapshot, ChatStatus, ToolUIPart, UIMessage
+from ..protocol.snapshot import last_message_of, new_parts
+from .stage import Operator, Stage, operator
+
+
+def statuses() -> Operator[ChatSnapshot, ChatStatus]:
+    """The status, each time that it changes.
+
+    --s(submitted)--s(streaming)--s(streaming)--s(ready)--|
+    --submitted-----streaming-------------------ready-----|
+    """
+    return lambda source: source.map(lambda snapshot: snapshot.status).distinct_until_changed()
+
+
+def last_message() -> Operator[ChatSnapshot, UIMessage]:
+    """The last message, each time that it changes. An empty transcript gives nothing."""
+
+    def apply(source: Observable[ChatSnapshot]) -> Observable[UIMessage]:
+        changes = source.map(last_message_of).distinct_until_changed(comparer=is_)
+        return cast(Observable[UIMessage], changes.filter(lambda message: message is not None))
+
+    return apply
+
+
+def tool_calls(name: str | None = None) -> Operator[ChatSnapshot, ToolUIPart]:
+    """Each change of a call to the tool `name`, or to any tool. Preliminary outputs count.
+
+    The calls in the first snapshot come out once, as they stand.
+    """
+    return operator(lambda observer, scheduler: _ToolCalls(observer, scheduler, name))
+
+
+class _ToolCalls(Stage[ChatSnapshot, ToolUIPart]):
+    def __init__(
+        self,
+        observer: abc.ObserverBase[ToolUIPart],
+        scheduler: abc.SchedulerBase | None,
+        name: str | None,
+    ) -> None:
+        super().__init__(observer, scheduler)
+        self._name = name
+        self._last = ChatSnapshot()
+
+    def on_next(self, value: ChatSnapshot) -> None:
+        before, self._last = self._last, value
+        for part in new_parts(before, value):
+            if isinstance(part, ToolUIPart) and self._name in (None, part.tool_name):
+                self.emit(part)

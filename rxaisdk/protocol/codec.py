@@ -1,0 +1,270 @@
+"""The wire form of values: camelCase keys, exact types, and nothing lost.
+
+cattrs' stock hooks coerce, drop unknown keys and lose `null`, so one hook factory of our own
+serves every wire class. It reads all that it needs from the fields' annotations.
+"""
+
+import functools
+import json
+import math
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, NewType, TypeVar, Union, get_args, get_origin
+
+import attrs
+import cattrs
+
+from .errors import ChatProtocolError
+from .text import excerpt
+from .tolerance import tolerate
+from .typed import exactly, mismatch, unstructure
+from .value import NO_EXTRA, Value, new, set_state, value
+
+W = TypeVar("W", bound="WireValue")
+
+ProviderMetadata = NewType("ProviderMetadata", dict[str, Any])
+
+OFF_WIRE = {"off_wire": True}
+"""Marks a field that has no key of its own, since it is spelled in `type`."""
+
+KEEPS_NULL = {"keeps_null": True}
+"""Marks an optional JSON field for which `null` and absence differ."""
+
+
+@value
+class WireValue(Value):
+    """A value that has a JSON form."""
+
+    extra: Mapping[str, Any] = attrs.field(default=NO_EXTRA, kw_only=True, metadata=OFF_WIRE)
+    """Keys that have no field, and meaningful nulls. They go back out as they came."""
+
+    _aliases: ClassVar[Mapping[str, str]] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        """The wire form, as a new dict that shares nothing with this value."""
+        wire: dict[str, Any] = copy_json(self._wire())
+        return wire
+
+    def _wire(self) -> dict[str, Any]:
+        """One level of the wire form. Nested values are left as they are."""
+        kind = getattr(self, "type", None)
+        wire = {} if kind is None else {"type": kind}
+        wire.update(self.extra)
+        for name, key, required in _keys(type(self)):
+            item = getattr(self, name)
+            if item is not None or required:
+                wire[key] = item
+        return wire
+
+
+def _list_keys(cls: Any) -> tuple[tuple[str, str, bool], ...]:
+    """For each field on the wire: its name, its key, and whether it is required."""
+    return tuple(
+        (field.name, _camel(field.name), field.default is attrs.NOTHING)
+        for field in attrs.fields(cls)
+        if "off_wire" not in field.metadata
+    )
+
+
+_keys: Callable[[Any], tuple[tuple[str, str, bool], ...]] = functools.cache(_list_keys)
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+# Writing
+
+
+def copy_json(item: Any) -> Any:
+    """`item` as plain JSON that shares no container with it."""
+    kind = type(item)
+    if kind is str or kind is int or kind is bool or item is None:
+        return item
+    if kind is dict:
+        return {
+            key if type(key) is str else _key(key): child
+            if type(child) is str
+            else copy_json(child)
+            for key, child in item.items()
+        }
+    if kind is list or kind is tuple:
+        return [copy_json(child) for child in item]
+    if isinstance(item, float):
+        return float(item) if math.isfinite(item) else None
+    return copy_json(_simplify(item))
+
+
+def _key(key: Any) -> str:
+    plain = copy_json(key)
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _simplify(item: Any) -> Any:
+    if isinstance(item, WireValue):
+        return item._wire()
+    if isinstance(item, str):
+        return str.__str__(item)
+    if isinstance(item, Mapping):
+        return dict(item)
+    return list(item) if isinstance(item, list | tuple) else unstructure(item)
+
+
+# ASCII output, since a lone surrogate can travel only as an escape.
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_simplify).encode
+
+
+def dumps(item: Any) -> str:
+    """Compact JSON text. NaN and Infinity become null, as they do in JavaScript."""
+    try:
+        return _encode(item)
+    except ValueError:
+        return _encode(copy_json(item))
+
+
+# Reading
+
+
+class FieldError(ValueError):
+    """One or more (path, problem) pairs, on their way up to `decode`."""
+
+    def __init__(self, problems: list[tuple[str, str]]) -> None:
+        self.problems = problems
+
+
+def _problems_at(step: str, error: ValueError) -> list[tuple[str, str]]:
+    inner = error.problems if isinstance(error, FieldError) else [("", str(error))]
+    return [(step + path, problem) for path, problem in inner]
+
+
+def invalid(what: str, error: ValueError) -> ChatProtocolError:
+    """The error to show for a failure in one of the hooks below."""
+    problems = (
+        f"`{path.lstrip('.')}`: {problem}" if path else problem
+        for path, problem in _problems_at("", error)[:4]
+    )
+    return ChatProtocolError(
+        f"invalid {what} ({'; '.join(problems)})",
+        fix="Send each field that is named, with the type that is expected.",
+    )
+
+
+def _without_none(annotation: Any) -> Any:
+    if get_origin(annotation) in (Union, types.UnionType):
+        return next(option for option in get_args(annotation) if option is not type(None))
+    return annotation
+
+
+def _wire_hook(cls: type[W]) -> Callable[..., W]:
+    fields = attrs.fields_dict(cls)
+    table = {key: (name, _without_none(fields[name].type)) for name, key, _ in _keys(cls)}
+    required = {name: key for name, key, is_required in _keys(cls) if is_required}
+    required_names = required.keys()
+    unknown: tuple[Any, Any] = (None, None)
+
+    def read_unusual(state: dict[str, Any], key: str, item: Any) -> None:
+        name, annotation = table.get(key, unknown)
+        if name is None or (item is None and "keeps_null" in fields[name].metadata):
+            state.setdefault("extra", {})[key] = item
+        elif annotation is Any:
+            state[name] = None
+        elif item is None and name not in required:
+            tolerate(f"`{key}` is null", "Leave the key out (in pydantic: exclude_none=True).")
+        else:
+            state[name] = converter.structure(item, annotation)
+
+    def fill_in(state: dict[str, Any], name: str) -> None:
+        key, extra = required[name], state.get("extra", {})
+        if (alias := cls._aliases.get(key)) and type(extra.get(alias)) is str:
+            tolerate(f"`{alias}` stands in place of `{key}`", f"Rename it to `{key}`.")
+            state[name] = extra.pop(alias)
+        elif fields[name].type is Any:
+            tolerate(f"`{key}` is missing", f'Send `"{key}": null` when there is no value.')
+            state[name] = None
+        else:
+            raise ValueError("missing")
+
+    def structure(data: Any, _: Any = None) -> W:
+        if type(data) is not dict:
+            raise mismatch(dict, data)
+        state: dict[Any, Any] = {}
+        problems: list[tuple[str, str]] = []
+        for key, item in data.items():
+            name, annotation = table.get(key, unknown)
+            if type(item) is annotation or (annotation is Any and item is not None):
+                state[name] = item
+                continue
+            try:
+                read_unusual(state, key, item)
+            except ValueError as error:
+                state[name] = None
+                problems += _problems_at(f".{key}", error)
+        if not required_names <= state.keys():
+            for name in [name for name in required if name not in state]:
+                try:
+                    fill_in(state, name)
+                except ValueError as error:
+                    problems += _problems_at(f".{required[name]}", error)
+        if problems:
+            raise FieldError(problems)
+        instance = new(cls)
+        set_state(instance, state)
+        return instance
+
+    return structure
+
+
+def _tuple_hook(annotation: Any) -> Callable[[Any, Any], tuple[Any, ...]]:
+    member = get_args(annotation)[0]
+    hook = converter.get_structure_hook(member)
+
+    def structure(data: Any, _: Any) -> tuple[Any, ...]:
+        items: list[Any] = []
+        for item in exactly(data, list):
+            try:
+                items.append(hook(item, member))
+            except ValueError as error:
+                raise FieldError(_problems_at(f"[{len(items)}]", error)) from None
+        return tuple(items)
+
+    return structure
+
+
+def _structure_literal(data: Any, annotation: Any) -> Any:
+    # Servers add values faster than clients learn them, and a new one has a clear meaning.
+    if exactly(data, str) not in get_args(annotation):
+        known = ", ".join(get_args(annotation))
+        tolerate(f'"{excerpt(data, 40)}" is not a known value', f"Send one of: {known}.")
+    return data
+
+
+def _structure_provider_metadata(data: Any, _: Any) -> Any:
+    if any(type(item) is not dict for item in exactly(data, dict).values()):
+        tolerate(
+            "provider metadata has a value that is not an object",
+            'Nest it under a provider\'s name: {"acme": {"key": 1}}.',
+        )
+    return data
+
+
+def _is_generic(origin: Any) -> Callable[[Any], bool]:
+    return lambda annotation: get_origin(annotation) is origin
+
+
+converter = cattrs.BaseConverter()
+for _scalar in (str, int, bool):
+    converter.register_structure_hook(_scalar, exactly)
+converter.register_structure_hook_func(_is_generic(dict), lambda data, _: exactly(data, dict))
+converter.register_structure_hook_func(_is_generic(Literal), _structure_literal)
+converter.register_structure_hook(ProviderMetadata, _structure_provider_metadata)
+converter.register_structure_hook_factory(_is_generic(tuple), _tuple_hook)
+converter.register_structure_hook_factory(
+    lambda cls: isinstance(cls, type) and issubclass(cls, WireValue), _wire_hook
+)
+
+
+def reader(cls: type[W]) -> Callable[[Any], W]:
+    """The function that reads `cls` from JSON without its `type`. It raises ValueError."""
+    hook: Any = converter.get_structure_hook(cls)
+    return hook  # type: ignore[no-any-return]

@@ -1,0 +1,311 @@
+"""The events of a UI message stream: one class for each kind of chunk."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, get_args
+
+import attrs
+
+from .codec import KEEPS_NULL, OFF_WIRE, ProviderMetadata, WireValue, invalid, reader
+from .errors import ChatProtocolError
+from .foreign import describe_foreign_chunk
+from .parts import Citation, NamedData, RunningToolResult, UIPart, read_part
+from .text import excerpt
+from .tolerance import tolerate
+from .value import value
+
+FinishReason = Literal[
+    "stop", "length", "content-filter", "tool-calls", "error", "interrupted", "other"
+]
+
+
+@value
+class StartEvent(WireValue):
+    type: ClassVar[str] = "start"
+    message_id: str | None = None
+    message_metadata: Any = None
+
+
+@value
+class MessageMetadataEvent(WireValue):
+    type: ClassVar[str] = "message-metadata"
+    message_metadata: Any
+
+
+@value
+class FinishEvent(WireValue):
+    type: ClassVar[str] = "finish"
+    finish_reason: FinishReason | None = None
+    message_metadata: Any = None
+
+
+@value
+class AbortEvent(WireValue):
+    type: ClassVar[str] = "abort"
+    reason: str | None = None
+
+
+class _WithErrorText(WireValue):
+    _aliases: ClassVar[Mapping[str, str]] = {"errorText": "error"}
+
+
+@value
+class ErrorEvent(_WithErrorText):
+    type: ClassVar[str] = "error"
+    error_text: str
+
+
+@value
+class DoneEvent(WireValue):
+    """The `[DONE]` marker."""
+
+    type: ClassVar[str] = "[DONE]"
+
+
+@value
+class StartStepEvent(WireValue):
+    type: ClassVar[str] = "start-step"
+
+
+@value
+class FinishStepEvent(WireValue):
+    type: ClassVar[str] = "finish-step"
+    running_tool_results: tuple[RunningToolResult, ...] | None = None
+    late_tool_call_ids: tuple[str, ...] | None = None
+
+
+@value
+class ResetStepEvent(WireValue):
+    """The server is trying the step again: its parts so far are dropped."""
+
+    type: ClassVar[str] = "reset-step"
+
+
+@value
+class TextStartEvent(WireValue):
+    type: ClassVar[str] = "text-start"
+    id: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class TextDeltaEvent(WireValue):
+    type: ClassVar[str] = "text-delta"
+    id: str
+    delta: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class TextEndEvent(WireValue):
+    type: ClassVar[str] = "text-end"
+    id: str
+    citations: tuple[Citation, ...] | None = None
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class ReasoningStartEvent(WireValue):
+    type: ClassVar[str] = "reasoning-start"
+    id: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class ReasoningDeltaEvent(WireValue):
+    type: ClassVar[str] = "reasoning-delta"
+    id: str
+    delta: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class ReasoningEndEvent(WireValue):
+    type: ClassVar[str] = "reasoning-end"
+    id: str
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class ToolCallEvent(WireValue):
+    """The fields that the chunks of a call's input and output share."""
+
+    tool_call_id: str
+    dynamic: bool | None = attrs.field(default=None, kw_only=True)
+    provider_executed: bool | None = attrs.field(default=None, kw_only=True)
+    provider_metadata: ProviderMetadata | None = attrs.field(default=None, kw_only=True)
+    tool_metadata: dict[str, Any] | None = attrs.field(default=None, kw_only=True)
+
+
+@value
+class ToolInputStartEvent(ToolCallEvent):
+    type: ClassVar[str] = "tool-input-start"
+    tool_name: str
+    title: str | None = None
+    input_encoding: Literal["json", "text"] | None = None
+
+
+@value
+class ToolInputDeltaEvent(WireValue):
+    type: ClassVar[str] = "tool-input-delta"
+    tool_call_id: str
+    input_text_delta: str
+
+
+@value
+class ToolInputAvailableEvent(ToolCallEvent):
+    type: ClassVar[str] = "tool-input-available"
+    tool_name: str
+    input: Any
+    title: str | None = None
+
+
+@value
+class ToolInputErrorEvent(ToolCallEvent, _WithErrorText):
+    type: ClassVar[str] = "tool-input-error"
+    tool_name: str
+    input: Any
+    error_text: str
+    title: str | None = None
+
+
+@value
+class ToolApprovalRequestEvent(WireValue):
+    type: ClassVar[str] = "tool-approval-request"
+    approval_id: str
+    tool_call_id: str
+    reason: str | None = None
+    is_automatic: bool | None = None
+    signature: str | None = None
+    approval_descriptor: Any = None
+    input_schema_input: Any = attrs.field(default=None, metadata=KEEPS_NULL)
+
+
+@value
+class ToolApprovalResponseEvent(WireValue):
+    type: ClassVar[str] = "tool-approval-response"
+    approval_id: str
+    approved: bool
+    reason: str | None = None
+    provider_executed: bool | None = None
+    provider_metadata: ProviderMetadata | None = None
+
+
+@value
+class ToolOutputAvailableEvent(ToolCallEvent):
+    type: ClassVar[str] = "tool-output-available"
+    output: Any
+    preliminary: bool | None = None
+
+
+@value
+class ToolOutputErrorEvent(ToolCallEvent, _WithErrorText):
+    type: ClassVar[str] = "tool-output-error"
+    error_text: str
+
+
+@value
+class ToolOutputDeniedEvent(WireValue):
+    type: ClassVar[str] = "tool-output-denied"
+    tool_call_id: str
+
+
+@value
+class DataEvent(NamedData):
+    """A `data-<name>` chunk. A transient one never reaches the message."""
+
+    name: str = attrs.field(metadata=OFF_WIRE)
+    data: Any
+    id: str | None = None
+    transient: bool | None = None
+
+
+@value
+class AppendPartEvent(WireValue):
+    """A chunk that is a whole part: a source, a file, custom content or a steering message."""
+
+    part: UIPart
+
+    @property
+    def type(self) -> str:
+        return self.part.type
+
+    def _wire(self) -> dict[str, Any]:
+        return self.part._wire()
+
+
+@value
+class UnknownStreamEvent(WireValue):
+    """A chunk type that this version does not know. Its keys are in `extra`."""
+
+    type: str
+
+
+UIStreamEvent = (
+    StartEvent
+    | MessageMetadataEvent
+    | FinishEvent
+    | AbortEvent
+    | ErrorEvent
+    | DoneEvent
+    | StartStepEvent
+    | FinishStepEvent
+    | ResetStepEvent
+    | TextStartEvent
+    | TextDeltaEvent
+    | TextEndEvent
+    | ReasoningStartEvent
+    | ReasoningDeltaEvent
+    | ReasoningEndEvent
+    | ToolInputStartEvent
+    | ToolInputDeltaEvent
+    | ToolInputAvailableEvent
+    | ToolInputErrorEvent
+    | ToolApprovalRequestEvent
+    | ToolApprovalResponseEvent
+    | ToolOutputAvailableEvent
+    | ToolOutputErrorEvent
+    | ToolOutputDeniedEvent
+    | DataEvent
+    | AppendPartEvent
+    | UnknownStreamEvent
+)
+
+_WHOLE_PARTS = {
+    "source-url",
+    "source-document",
+    "file",
+    "reasoning-file",
+    "custom",
+    "steering-message",
+}
+_READERS: dict[str, Callable[[Any], UIStreamEvent]] = {
+    cls.type: reader(cls)
+    for cls in get_args(UIStreamEvent)
+    if isinstance(vars(cls).get("type"), str) and cls is not DoneEvent
+}
+_read_data = reader(DataEvent)
+
+
+def read_event(chunk: Any) -> UIStreamEvent:
+    """Read an event from parsed JSON, which it takes over. Raises `ChatProtocolError`."""
+    kind = chunk.pop("type", None) if type(chunk) is dict else None
+    if type(kind) is not str:
+        raise ChatProtocolError(
+            describe_foreign_chunk(chunk), fix='Send objects such as {"type": "text-delta", ...}.'
+        )
+    try:
+        if read := _READERS.get(kind):
+            return read(chunk)
+        if kind.startswith("data-"):
+            event = _read_data(chunk)
+            event.__dict__["name"] = kind[5:]
+            return event
+        if kind in _WHOLE_PARTS:
+            return AppendPartEvent(read_part(kind, chunk))
+    except ValueError as error:
+        raise invalid(f"{excerpt(kind, 40)} chunk", error) from None
+    tolerate(
+        f'"{excerpt(kind, 40)}" is not a chunk type',
+        'Send data of your own as {"type": "data-<name>", "data": ...}.',
+    )
+    return UnknownStreamEvent(kind, extra=chunk)

@@ -1,0 +1,44 @@
+"""Naming what a server sent in place of a UI message stream."""
+
+import re
+from typing import Any
+
+from .codec import dumps
+from .errors import ChatProtocolError
+from .text import excerpt
+
+_FORMATS = [
+    (r"\s*<", "HTML", "Check the URL: a proxy, a login or a front end may be answering."),
+    (
+        r'[0-9a-k]:["\[{]',
+        "the AI SDK v4 data stream format",
+        "Use toUIMessageStreamResponse(), from AI SDK 5 or later.",
+    ),
+    (r"\s*[{\[]", "JSON or NDJSON", "Send each chunk as `data: {...}` and a blank line."),
+    (r"\ufffd\ufffd.\x00", "UTF-16 text", "Send or save it as UTF-8."),
+]
+
+
+def recognise(opening: str) -> ChatProtocolError | None:
+    """The error for a body that opens with `opening`, if that is a well-known other format."""
+    for pattern, name, fix in _FORMATS:
+        if re.match(pattern, opening):
+            message = f"the response is {name}, not a UI message stream: {excerpt(opening)}"
+            return ChatProtocolError(message, fix=fix)
+    return None
+
+
+def describe_foreign_chunk(chunk: Any) -> str:
+    shown = excerpt(dumps(chunk))
+    if isinstance(chunk, dict) and "choices" in chunk:
+        return f"the response has OpenAI chunks, not UI message chunks: {shown}"
+    return f"the chunk is not an object with a string `type`: {shown}"
+
+
+def refuse_provider_stream(first_type: str, data: str) -> None:
+    """Raise if a stream that opens with this chunk type comes straight from a model provider."""
+    if provider := {"response.created": "OpenAI", "message_start": "Anthropic"}.get(first_type):
+        raise ChatProtocolError(
+            f"the response has {provider} chunks, not UI message chunks: {excerpt(data)}",
+            fix="Convert the provider's stream on the server.",
+        )

@@ -1,0 +1,73 @@
+"""Fields that are worked out when read, so that a delta costs the same at any length.
+
+A streaming part holds a shared `TextBuffer` and a count of its pieces in place of a string.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from .codec import copy_json
+from .text import TextBuffer
+from .value import V, Value, build, new, set_state
+
+
+def streaming(part: V, field: str, errors: str, without: str = "") -> V:
+    """A copy of `part` whose `field` can grow. The field `without` is derived from it."""
+    state = part.__dict__.copy()
+    state.pop(field, None)
+    state.pop(without, None)
+    state["_buffer"] = TextBuffer([getattr(part, field) or ""], errors)
+    state["_count"] = 1
+    return build(type(part), state)
+
+
+def is_streaming(part: Value) -> bool:
+    return "_buffer" in part.__dict__
+
+
+def grown(part: V, piece: str) -> V:
+    """A copy of a `streaming` part with one more piece of text."""
+    state = part.__dict__.copy()
+    count = state["_count"]
+    pieces = state["_buffer"].pieces
+    if len(pieces) == count:
+        pieces.append(piece)
+    if pieces[count] is not piece:  # Another version of this part has grown differently.
+        state["_buffer"] = state["_buffer"].fork(count, piece)
+    state["_count"] = count + 1
+    copy = new(type(part))
+    set_state(copy, state)
+    return copy
+
+
+def settled(part: V, field: str, **fields: Any) -> V:
+    """A copy of `part` that lets go of its buffer. `field` keeps the text, unless it is given."""
+    state = part.__dict__ | fields
+    buffer, count = state.pop("_buffer", None), state.pop("_count", None)
+    if buffer is not None and field not in fields:
+        state[field] = buffer.read(count, final=True)
+    return build(type(part), state)
+
+
+class Buffered:
+    """A text field. An instance's own value hides this descriptor, so plain parts skip it."""
+
+    def __get__(self, part: Any, owner: Any = None) -> Any:
+        if part is None or "_buffer" not in (state := part.__dict__):
+            return None
+        return state["_buffer"].read(state["_count"])
+
+
+def copied_on_read(
+    cls: type[Value], field: str, otherwise: Callable[[Any], Any] | None = None
+) -> None:
+    """Hand each reader its own copy of `field`: servers sign it, so it must not change."""
+    default = getattr(cls, field)
+
+    def read(instance: Value) -> Any:
+        if otherwise and field not in instance.__dict__:
+            return otherwise(instance)
+        stored = instance.__dict__.get(field, default)
+        return stored if stored is default else copy_json(stored)
+
+    setattr(cls, field, property(read))

@@ -1,0 +1,53 @@
+"""A message of the transcript."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+import attrs
+
+from .codec import WireValue, copy_json, invalid, reader
+from .errors import ChatLimitError
+from .parts import TextUIPart, UIPart
+from .text import well_formed
+from .typed import structure
+from .value import value
+
+T = TypeVar("T")
+
+
+def _as_tuple(parts: Iterable[UIPart]) -> tuple[UIPart, ...]:
+    return tuple(parts)
+
+
+@value
+class UIMessage(WireValue):
+    """One message. `to_json` and `from_json` lose nothing, so they are the way to store it."""
+
+    id: str
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[UIPart, ...] = attrs.field(converter=_as_tuple)
+    metadata: Any = None
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined."""
+        return well_formed("".join(p.text for p in self.parts if isinstance(p, TextUIPart)))
+
+    def metadata_as(self, cls: type[T]) -> T | None:
+        """The metadata as `cls`, or None when there is none."""
+        return None if self.metadata is None else structure(self.metadata, cls, "The metadata")
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "UIMessage":
+        """Read the wire form. Raises `ChatProtocolError`, which names the field at fault."""
+        try:
+            return reader(UIMessage)(copy_json(data))
+        except ValueError as error:
+            raise invalid("message", error) from None
+        except RecursionError:
+            raise ChatLimitError("the message is nested too deeply") from None
+
+
+def as_messages(messages: Iterable[UIMessage | Mapping[str, Any]]) -> tuple[UIMessage, ...]:
+    """A transcript from messages, or from their wire form."""
+    return tuple(m if isinstance(m, UIMessage) else UIMessage.from_json(m) for m in messages)

@@ -1,0 +1,126 @@
+"""What text, reasoning, data, steps and whole parts do to the message."""
+
+import bisect
+from typing import Any
+
+from .draft import Draft
+from .events import (
+    AppendPartEvent,
+    DataEvent,
+    FinishStepEvent,
+    ReasoningDeltaEvent,
+    ReasoningEndEvent,
+    ReasoningStartEvent,
+    ResetStepEvent,
+    StartStepEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    TextStartEvent,
+)
+from .jsontext import same_json
+from .lazy import grown, is_streaming, settled, streaming
+from .parts import DataUIPart, FileUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
+from .text import excerpt
+from .tolerance import tolerate
+from .value import NO_EXTRA, build, changed
+
+_PART_OF: dict[type, Any] = {
+    **dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextUIPart),
+    **dict.fromkeys([ReasoningStartEvent, ReasoningDeltaEvent, ReasoningEndEvent], ReasoningUIPart),
+}
+
+
+def start_text(draft: Draft, event: TextStartEvent | ReasoningStartEvent) -> None:
+    _open(draft, event)
+
+
+def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> None:
+    index = draft.open[_PART_OF[type(event)]].get(event.id)
+    if index is None:
+        _tolerate_unopened(event)
+        index = _open(draft, event)
+    part = draft.parts[index]
+    if event.provider_metadata is not None:
+        part = changed(part, provider_metadata=event.provider_metadata)
+    elif not event.delta:
+        return
+    if not is_streaming(part):
+        part = streaming(part, "text", errors="replace")
+    draft.put(index, grown(part, event.delta))
+
+
+def end_text(draft: Draft, event: TextEndEvent | ReasoningEndEvent) -> None:
+    index = draft.open[_PART_OF[type(event)]].pop(event.id, None)
+    if index is None:
+        return _tolerate_unopened(event)
+    fields: dict[str, Any] = {"state": "done"}
+    if event.provider_metadata is not None:
+        fields["provider_metadata"] = event.provider_metadata
+    if isinstance(event, TextEndEvent) and event.citations is not None:
+        fields["citations"] = event.citations
+    draft.put(index, settled(draft.parts[index], "text", **fields))
+
+
+def _open(draft: Draft, event: Any) -> int:
+    cls = _PART_OF[type(event)]
+    state = {"text": "", "state": "streaming", "_stream_id": event.id}
+    if cls is ReasoningUIPart:
+        state["id"] = event.id
+    if event.provider_metadata is not None:
+        state["provider_metadata"] = event.provider_metadata
+    return draft.append(build(cls, state))
+
+
+def _tolerate_unopened(event: Any) -> None:
+    start = f"{_PART_OF[type(event)].type}-start"
+    tolerate(
+        f'{event.type} for "{excerpt(event.id, 40)}", which is not open',
+        f"Send {start} with the same id first, and nothing for that id after its end.",
+    )
+
+
+def put_data(draft: Draft, event: DataEvent) -> None:
+    if event.transient:
+        return
+    index = draft.data.get((event.name, event.id))
+    if index is None:
+        # The reference stores the chunk itself, so its other keys stay on the part.
+        extra = event.extra if event.transient is None else {**event.extra, "transient": False}
+        draft.append(DataUIPart(event.name, event.data, event.id, extra=extra))
+    elif not same_json(draft.parts[index].data, event.data):
+        draft.put(index, changed(draft.parts[index], data=event.data))
+
+
+def append_part(draft: Draft, event: AppendPartEvent) -> None:
+    # Keys that the chunk does not define are dropped: strict servers refuse them when they return.
+    part = changed(event.part, extra=NO_EXTRA)
+    if isinstance(part, FileUIPart):
+        filename = None if part.is_reasoning else part.filename
+        part = changed(part, filename=filename, provider_reference=None)
+    draft.append(part)
+
+
+def start_step(draft: Draft, event: StartStepEvent) -> None:
+    draft.append(build(StepStartUIPart, {}))
+
+
+def finish_step(draft: Draft, event: FinishStepEvent) -> None:
+    # Open parts stay open: in a merged stream they may belong to another step.
+    for result in event.running_tool_results or ():
+        call = draft.latest_call(result.tool_call_id)
+        if call is not None and (steps_before := bisect.bisect(draft.steps, call)):
+            _add_to_step(draft, draft.steps[steps_before - 1], "running_tool_results", (result,))
+    if event.late_tool_call_ids is not None and draft.steps:
+        _add_to_step(draft, draft.steps[-1], "late_tool_call_ids", event.late_tool_call_ids)
+
+
+def _add_to_step(draft: Draft, index: int, field: str, items: tuple[Any, ...]) -> None:
+    step = draft.parts[index]
+    draft.put(index, changed(step, **{field: (*(getattr(step, field) or ()), *items)}))
+
+
+def reset_step(draft: Draft, event: ResetStepEvent) -> None:
+    draft.truncate(draft.step_start)
+    draft.started_inputs.clear()
+    for open_parts in draft.open.values():
+        open_parts.clear()

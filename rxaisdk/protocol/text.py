@@ -1,0 +1,65 @@
+"""Text that arrives in pieces, and text that is safe to show."""
+
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# C0 and C1 controls but tab and newline, and the overrides that reorder a line.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def _has_surrogates(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def well_formed(text: str, errors: str = "replace") -> str:
+    """Join surrogate pairs. A lone half becomes U+FFFD, unless `errors` is "surrogatepass"."""
+    if _has_surrogates(text):
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", errors)
+    return text
+
+
+def rejoin(held: str, piece: str, errors: str = "replace") -> tuple[str, str]:
+    """Return the text that is ready to show, and a half emoji to hold for the next piece.
+
+    JavaScript servers cut strings at UTF-16 units, so a piece can end inside a character.
+    """
+    text = held + piece
+    if "\ud800" <= text[-1:] <= "\udbff":
+        return well_formed(text[:-1], errors), text[-1]
+    return well_formed(text, errors), ""
+
+
+def printable(text: str) -> str:
+    """Make `text` harmless in a terminal or a log: no control characters, valid UTF-8."""
+    return _CONTROL.sub("\ufffd", well_formed(text).replace("\r\n", "\n"))
+
+
+def excerpt(text: str, length: int = 80) -> str:
+    """The start of `text` on one line, to quote in an error."""
+    line = " ".join(text[: length * 4].split())
+    return printable(line if len(line) <= length else line[:length] + "…")
+
+
+class TextBuffer:
+    """An append-only list of deltas. Every version of a streaming part is a prefix of one."""
+
+    __slots__ = ("_errors", "_last_read", "pieces")
+
+    def __init__(self, pieces: list[str], errors: str) -> None:
+        self.pieces = pieces
+        self._errors = errors
+        self._last_read = (0, "", "")  # One tuple, so readers on other threads stay consistent.
+
+    def fork(self, count: int, piece: str) -> "TextBuffer":
+        return TextBuffer([*self.pieces[:count], piece], self._errors)
+
+    def read(self, count: int, *, final: bool = False) -> str:
+        """The text of the first `count` pieces. Reading in order joins each piece once."""
+        known, text, held = self._last_read
+        if known != count:
+            if known > count:
+                known, text, held = 0, "", ""
+            more, held = rejoin(held, "".join(self.pieces[known:count]), self._errors)
+            text += more
+            self._last_read = (count, text, held)
+        return text + well_formed(held, self._errors) if final else text

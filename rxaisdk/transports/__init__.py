@@ -1,0 +1,7 @@
+"""Transports over the network, on aiohttp."""
+
+from .http import HttpChatTransport
+from .text import TextStreamChatTransport
+from .websocket import WebSocketChatTransport
+
+__all__ = ["HttpChatTransport", "TextStreamChatTransport", "WebSocketChatTransport"]

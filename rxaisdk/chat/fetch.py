@@ -25,8 +25,8 @@ from ..protocol.read import after_event
 from ..protocol.reducer import stream_error
 from . import turns
 from .response import GRACE_SECONDS, refusal
-from .resume import Resumption, StaleStreamError
-from .state import ChatState, Command, Fetch
+from .resume import ResumeOptions, Resumption, StaleStreamError, Update
+from .state import Announce, ChatState, Command, Fetch
 from .transport import ChatResponse, as_chat_error, close_body
 
 _LONGEST_RETRY_AFTER = 600.0
@@ -79,6 +79,15 @@ class Fetcher:
         self._push(event)
         if type(event) is DoneEvent or type(event) is ErrorEvent:
             self._await_close()
+
+    def announce(self, event: UIStreamEvent) -> None:
+        self.dispatch(lambda chat: chat.effects.append(Announce(event)))
+
+    def update(self, change: Update) -> None:
+        def command(chat: ChatState) -> None:
+            chat.snapshot = change(chat.snapshot)
+
+        self.dispatch(command)
 
     async def run(self) -> None:
         self._asked_at = asyncio.get_running_loop().time()
@@ -140,7 +149,11 @@ class Fetcher:
         resumption = None
         if resume:
             self.dispatch(turns.attach)
-            resumption = Resumption(self, was_cut=self._was_cut)
+            settings = self.settings
+            options = ResumeOptions(
+                settings.new_id, settings.resume_is_replay, settings.merge_metadata
+            )
+            resumption = Resumption(self, options, was_cut=self._was_cut)
         if self._cancelled:
             return None
         self._attached = self._was_cut = True

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from reactivex import Observable, abc
-from reactivex import operators as ops
 from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
 from ..operators.clock import hand_over, running_loop
+from ..operators.stage import scan
 from ..protocol import (
     ChatSnapshot,
     DataEvent,
@@ -80,7 +80,7 @@ class Pipeline:
         self._delivering = False
         self._refusal: Exception | None = None
         self._announce_approvals()
-        Observable(self._connect).pipe(ops.scan(reduce, self._step)).subscribe(self._on_step)
+        Observable(self._connect).pipe(scan(reduce, self._step)).subscribe(self._on_step)
         self.jobs = Jobs(self._push, lambda: self._step[1])
 
     def _connect(self, observer: abc.ObserverBase[Any], _: Any = None) -> abc.DisposableBase:
@@ -122,44 +122,53 @@ class Pipeline:
         try:
             return action()
         finally:
-            self._drain()
+            self._deliver(self._outbox.popleft() if self._outbox else None)
 
     def _on_step(self, step: Step) -> None:
-        cause = step[2]
-        if cause is None:
-            self._step = step
-            self.jobs.follow(step[0])
-        elif isinstance(cause, Exception):
+        chat, _, cause = step
+        if isinstance(cause, Exception):
             self._refusal = cause
             return
         self._step = step
-        self._outbox.append(step)
-        if not self._delivering:
-            self._drain()
+        if cause is None:
+            self.jobs.follow(chat)
+        if self._delivering:
+            self._outbox.append(step)
+        else:
+            self._deliver(step)
 
-    def _drain(self) -> None:
+    def _deliver(self, step: Step | None) -> None:
+        """Deliver `step`, and then the steps that subscribers set off meanwhile."""
         self._delivering = True
-        outbox = self._outbox
         try:
-            while outbox:
-                chat, snapshot, event = outbox.popleft()
+            while step:
+                chat, snapshot, event = step
                 if event is not None and (self.events.observers or self.data_events.observers):
                     self._announce(event)
                 shown, self._shown = self._shown, snapshot
-                if looks_different(shown, snapshot) and (event or not _looks_same(shown, snapshot)):
-                    self.snapshots.emit(snapshot)
                 if event is None:
-                    self._announce_approvals()
-                    for effect in chat.effects:
-                        self._perform(effect)
-                    if chat.closed and not outbox:
-                        self._complete()
-                elif type(event) is ToolApprovalRequestEvent or (
-                    self._open_approvals and type(event) not in DELTA_FIELDS
-                ):
-                    self._announce_approvals()
+                    self._deliver_command(chat, shown)
+                else:
+                    if looks_different(shown, snapshot):
+                        self.snapshots.emit(snapshot)
+                    if type(event) is ToolApprovalRequestEvent or (
+                        self._open_approvals and type(event) not in DELTA_FIELDS
+                    ):
+                        self._announce_approvals()
+                step = self._outbox.popleft() if self._outbox else None
         finally:
             self._delivering = False
+
+    def _deliver_command(self, chat: ChatState, before: ChatSnapshot) -> None:
+        now = self._shown
+        # By value, since a command can rebuild a snapshot without changing what it shows.
+        if looks_different(before, now) and before != now:
+            self.snapshots.emit(now)
+        self._announce_approvals()
+        for effect in chat.effects:
+            self._perform(effect)
+        if chat.closed and not self._outbox:
+            self._complete()
 
     def _announce(self, event: UIStreamEvent) -> None:
         self.events.emit(event)
@@ -191,8 +200,3 @@ class Pipeline:
     def _complete(self) -> None:
         for channel in self.snapshots, self.events, self.data_events, self.approvals, self.finishes:
             channel.complete()
-
-
-def _looks_same(old: ChatSnapshot, new: ChatSnapshot) -> bool:
-    """Commands can rebuild a snapshot without changing what it shows."""
-    return old._frame[1:] == new._frame[1:] and old.messages == new.messages

@@ -6,10 +6,10 @@ end. Subscribers hear only of the events that they have not had.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import zip_longest
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..protocol import (
     AbortEvent,
@@ -29,36 +29,52 @@ from ..protocol import (
     apply_event,
 )
 from ..protocol.draft import Draft
-from ..protocol.reducer import apply_rule, stream_error
+from ..protocol.jsontext import deep_merge
+from ..protocol.reducer import MergeMetadata, apply_rule, stream_error
 from ..protocol.snapshot import awaiting_reply, reply_of, rewound, with_progress
 from ..protocol.tool_rules import UnknownCallError
 from ..protocol.value import changed
 from .calls import has_result
 from .received import DELTA_FIELDS, Received, fingerprint, is_transient
-from .state import Announce, ChatState, Command, Settings
 
 
 class StaleStreamError(Exception):
     """The server is replaying the answer to an earlier message, so there is nothing to resume."""
 
 
-class Feed(Protocol):
-    """The way into the chat's scan."""
+Update = Callable[[ChatSnapshot], ChatSnapshot]
 
-    settings: Settings
+
+class Feed(Protocol):
+    """Where a resumed stream goes: a chat's scan, or the playback of a recording."""
+
     received: Received
 
     @property
     def snapshot(self) -> ChatSnapshot: ...
-    def show(self, event: UIStreamEvent) -> None: ...
-    def dispatch(self, command: Command) -> None: ...
+
+    def show(self, event: UIStreamEvent) -> None:
+        """Add `event` to `received`, apply it, and tell subscribers."""
+
+    def announce(self, event: UIStreamEvent) -> None:
+        """Only tell subscribers."""
+
+    def update(self, change: Update) -> None:
+        """Only change the snapshot."""
+
+
+class ResumeOptions(NamedTuple):
+    new_id: Callable[[], str]
+    may_replay: bool = True
+    merge_metadata: MergeMetadata = deep_merge
 
 
 class Resumption:
     """Tells from its opening what kind of stream a resume has found."""
 
-    def __init__(self, feed: Feed, *, was_cut: bool) -> None:
+    def __init__(self, feed: Feed, options: ResumeOptions, *, was_cut: bool) -> None:
         self._feed = feed
+        self._options = options
         self._was_cut = was_cut
         self._before = feed.snapshot
         self._opening: list[UIStreamEvent] | None = []  # Data can come before `start`.
@@ -67,7 +83,7 @@ class Resumption:
     def on_event(self, event: UIStreamEvent) -> None:
         feed, opening = self._feed, self._opening
         if opening is not None:
-            may_replay = feed.settings.resume_is_replay
+            may_replay = self._options.may_replay
             if may_replay and not opening and event == feed.received.first:
                 self._replay = self._new_replay(None)
             if isinstance(event, DataEvent):
@@ -82,7 +98,9 @@ class Resumption:
                     for early in opening:
                         self._replay.on_event(early)
                 elif fingerprint(event) in feed.received.lasting:
-                    return feed.dispatch(partial(_apply_unannounced, event=event))
+                    return feed.update(
+                        lambda s: apply_event(s, event, self._options.merge_metadata)
+                    )
         (self._replay.on_event if self._replay else feed.show)(event)
 
     def on_end(self) -> None:
@@ -99,13 +117,13 @@ class Resumption:
 
     def _start_another_message(self, opening: list[UIStreamEvent]) -> None:
         feed = self._feed
-        snapshot = awaiting_reply(self._before, feed.settings.new_id())
+        snapshot = awaiting_reply(self._before, self._options.new_id())
         feed.received.restart(reply_of(snapshot))
         for event in opening:
             snapshot = apply_event(snapshot, event)
             feed.received.add(event)
         self._replay = None
-        feed.dispatch(partial(_adopt, shadow=snapshot))
+        feed.update(partial(_adopt, shadow=snapshot))
 
     def _new_replay(self, message_id: str | None) -> "_Replay":
         base, shown = self._feed.received.base, reply_of(self._before)
@@ -114,15 +132,18 @@ class Resumption:
         looks_cut = any(getattr(part, "state", None) == "streaming" for part in shown.parts)
         if message_id is None and shown.parts and not (self._was_cut or looks_cut):
             # With no id to go by, a stream that differs from a whole answer is another answer.
-            starts.append(awaiting_reply(self._before, self._feed.settings.new_id()))
-        return _Replay(self._feed, shown, starts)
+            starts.append(awaiting_reply(self._before, self._options.new_id()))
+        return _Replay(self._feed, shown, starts, self._options.merge_metadata)
 
 
 class _Replay:
     """`starts` are the snapshots that the response may have begun from, likeliest first."""
 
-    def __init__(self, feed: Feed, shown: UIMessage, starts: list[ChatSnapshot]) -> None:
+    def __init__(
+        self, feed: Feed, shown: UIMessage, starts: list[ChatSnapshot], merge: MergeMetadata
+    ) -> None:
         self._feed = feed
+        self._merge = merge
         self._shown = shown
         self._starts = starts
         self._adopted = False
@@ -146,12 +167,12 @@ class _Replay:
                 self._adopted = True
                 self._feed.show(event)
             elif not self._adopted:
-                self._feed.dispatch(partial(_apply_unannounced, event=event))
+                self._feed.update(lambda snapshot: apply_event(snapshot, event))
             return
         if len(self._starts) > 1:
             self._events.append(event)
         try:
-            self._shadow = apply_event(self._shadow, event, self._feed.settings.merge_metadata)
+            self._shadow = apply_event(self._shadow, event, self._merge)
             behind = self._compare()
         except UnknownCallError:
             if len(self._starts) == 1:
@@ -168,7 +189,7 @@ class _Replay:
             if self._adopted:
                 self._transient.clear()
             self._feed.received.add(news)
-            self._feed.dispatch(lambda chat: chat.effects.append(Announce(news)))
+            self._feed.announce(news)
 
     def on_end(self) -> None:
         if not self._adopted and stream_error(self._shadow) is None:
@@ -220,7 +241,7 @@ class _Replay:
     def _adopt(self) -> None:
         self._adopted = True
         self._feed.received.base = reply_of(self._starts[0])
-        self._feed.dispatch(partial(_adopt, shadow=self._shadow))
+        self._feed.update(partial(_adopt, shadow=self._shadow))
 
 
 def _possible_bases(shown: UIMessage) -> Iterator[UIMessage]:
@@ -259,14 +280,10 @@ def _keep_answers(draft: Draft, shown: UIMessage) -> None:
             draft.put(index, old)
 
 
-def _adopt(chat: ChatState, shadow: ChatSnapshot) -> None:
-    if len(shadow._frame.history) != len(chat.snapshot._frame.history):
-        chat.snapshot = shadow
-    elif reply_of(shadow).parts or not reply_of(chat.snapshot).parts:
-        chat.snapshot = apply_rule(shadow, _keep_answers, reply_of(chat.snapshot))
-    else:  # An empty replay is no reason to drop what had arrived.
-        chat.snapshot = with_progress(chat.snapshot, **shadow._progress._asdict())
-
-
-def _apply_unannounced(chat: ChatState, event: UIStreamEvent) -> None:
-    chat.snapshot = apply_event(chat.snapshot, event, chat.settings.merge_metadata)
+def _adopt(current: ChatSnapshot, shadow: ChatSnapshot) -> ChatSnapshot:
+    if len(shadow._frame.history) != len(current._frame.history):
+        return shadow
+    if reply_of(current).parts and not reply_of(shadow).parts:
+        # An empty replay is no reason to drop what had arrived.
+        return with_progress(current, **shadow._progress._asdict())
+    return apply_rule(shadow, _keep_answers, reply_of(current))

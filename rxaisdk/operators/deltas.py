@@ -103,7 +103,7 @@ class _PartialJson(Stage[UIStreamEvent, Any]):
 
     def _parse(self) -> None:
         if self._unparsed:
-            text = self._buffer.read(len(self._buffer.pieces))
+            text = self._buffer.read()
             self._parsed, self._unparsed = len(text), 0
             parsed = loads_partial(text)
             if parsed is not None and parsed != self._last:

@@ -47,3 +47,26 @@ def operator(
         return Observable(subscribe)
 
     return apply
+
+
+def scan(reducer: Callable[[B, A], B], seed: B) -> Operator[A, B]:
+    """`ops.scan` in one stage rather than three, for a reducer that does not raise."""
+
+    def apply(source: Observable[A]) -> Observable[B]:
+        def subscribe(
+            observer: abc.ObserverBase[B], scheduler: abc.SchedulerBase | None = None
+        ) -> abc.DisposableBase:
+            state = seed
+
+            def on_next(value: A) -> None:
+                nonlocal state
+                state = reducer(state, value)
+                observer.on_next(state)
+
+            return source.subscribe(
+                on_next, observer.on_error, observer.on_completed, scheduler=scheduler
+            )
+
+        return Observable(subscribe)
+
+    return apply

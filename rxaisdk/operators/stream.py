@@ -63,13 +63,8 @@ class _Lines(Stage[bytes, str]):
         self, observer: abc.ObserverBase[str], scheduler: abc.SchedulerBase | None, limits: Limits
     ) -> None:
         super().__init__(observer, scheduler)
-        self._splitter = LineSplitter(self.emit, limits)
-
-    def on_next(self, value: bytes) -> None:
-        try:
-            self._splitter.feed(value)
-        except ChatLimitError as error:
-            self.observer.on_error(error)
+        self._splitter = LineSplitter(self.emit, observer.on_error, limits)
+        self.on_next = self._splitter.feed  # type: ignore[method-assign, assignment]
 
     def on_end(self, error: Exception | None) -> Exception | None:
         self._splitter.close()
@@ -84,26 +79,19 @@ class _Events(Stage[str, UIStreamEvent]):
         limits: Limits,
     ) -> None:
         super().__init__(observer, scheduler)
-        self._parser = EventParser(limits)
+        self._parser = EventParser(self.emit, self._fail, limits)
+        self._cause: Exception | None = None
+        self.on_next = self._parser.feed  # type: ignore[method-assign, assignment]
 
-    def on_next(self, value: str) -> None:
-        try:
-            event = self._parser.feed(value)
-        except ChatError as error:
-            self.observer.on_error(error)
-        else:
-            if event is not None:
-                self.emit(event)
+    def _fail(self, error: ChatError) -> None:
+        # A broken connection explains an event that was cut short.
+        self.observer.on_error(self._cause or error)
 
     def on_end(self, error: Exception | None) -> Exception | None:
         if isinstance(error, ChatLimitError):
             return error.at_event(self._parser.count + 1)
-        try:
-            event = self._parser.close()
-        except ChatError as cut_short:
-            return error or cut_short
-        if event is not None:
-            self.emit(event)
+        self._cause = error
+        self._parser.close()
         return error
 
 

@@ -18,7 +18,7 @@ from .errors import ChatProtocolError
 from .text import excerpt
 from .tolerance import tolerate
 from .typed import exactly, mismatch, unstructure
-from .value import NO_EXTRA, Value, new, set_state, value
+from .value import NO_EXTRA, Value, new, value
 
 W = TypeVar("W", bound="WireValue")
 
@@ -129,13 +129,13 @@ def dumps(item: Any) -> str:
 class FieldError(ValueError):
     """One or more (path, problem) pairs, on their way up to `decode`."""
 
-    def __init__(self, problems: list[tuple[str, str]]) -> None:
+    def __init__(self, problems: tuple[tuple[str, str], ...]) -> None:
         self.problems = problems
 
 
-def _problems_at(step: str, error: ValueError) -> list[tuple[str, str]]:
-    inner = error.problems if isinstance(error, FieldError) else [("", str(error))]
-    return [(step + path, problem) for path, problem in inner]
+def _problems_at(step: str, error: ValueError) -> tuple[tuple[str, str], ...]:
+    inner = error.problems if isinstance(error, FieldError) else (("", str(error)),)
+    return tuple((step + path, problem) for path, problem in inner)
 
 
 def invalid(what: str, error: ValueError) -> ChatProtocolError:
@@ -158,13 +158,17 @@ def _without_none(annotation: Any) -> Any:
 
 def _wire_hook(cls: type[W]) -> Callable[..., W]:
     fields = attrs.fields_dict(cls)
-    table = {key: (name, _without_none(fields[name].type)) for name, key, _ in _keys(cls)}
     required = {name: key for name, key, is_required in _keys(cls) if is_required}
-    required_names = required.keys()
-    unknown: tuple[Any, Any] = (None, None)
+    # For each key: the field's name, its type, and 1 if it is required.
+    table: dict[str, tuple[Any, Any, int]] = {
+        key: (name, _without_none(fields[name].type), int(is_required))
+        for name, key, is_required in _keys(cls)
+    }
+    unknown: tuple[Any, Any, int] = (None, None, 0)
+    required_count = len(required)
 
     def read_unusual(state: dict[str, Any], key: str, item: Any) -> None:
-        name, annotation = table.get(key, unknown)
+        name, annotation, _ = table.get(key, unknown)
         if name is None or (item is None and "keeps_null" in fields[name].metadata):
             state.setdefault("extra", {})[key] = item
         elif annotation is Any:
@@ -188,28 +192,30 @@ def _wire_hook(cls: type[W]) -> Callable[..., W]:
     def structure(data: Any, _: Any = None) -> W:
         if type(data) is not dict:
             raise mismatch(dict, data)
-        state: dict[Any, Any] = {}
-        problems: list[tuple[str, str]] = []
-        for key, item in data.items():
-            name, annotation = table.get(key, unknown)
+        instance = new(cls)
+        state = instance.__dict__
+        problems: tuple[tuple[str, str], ...] = ()
+        missing = required_count
+        for key in data:
+            item = data[key]
+            name, annotation, is_required = table.get(key, unknown)
+            missing -= is_required
             if type(item) is annotation or (annotation is Any and item is not None):
                 state[name] = item
                 continue
             try:
                 read_unusual(state, key, item)
             except ValueError as error:
-                state[name] = None
                 problems += _problems_at(f".{key}", error)
-        if not required_names <= state.keys():
-            for name in [name for name in required if name not in state]:
+        if missing:
+            for name, key in required.items():
                 try:
-                    fill_in(state, name)
+                    if key not in data:
+                        fill_in(state, name)
                 except ValueError as error:
-                    problems += _problems_at(f".{required[name]}", error)
+                    problems += _problems_at(f".{key}", error)
         if problems:
             raise FieldError(problems)
-        instance = new(cls)
-        set_state(instance, state)
         return instance
 
     return structure

@@ -24,22 +24,33 @@ _HEAD = -1  # In place of an index: the edit is to the message's own fields.
 
 
 class Revision:
-    """One version of a message: `base`, with `edit` at `index`. An edit of None truncates."""
+    """One version of a message: `base`, with `edit` at `index`. An edit of None truncates.
 
-    __slots__ = ("base", "built", "draft", "edit", "index")
+    With a `count`, the edit is a growing part, as it stood when it had that many pieces.
+    """
 
-    def __init__(self, base: "Revision | UIMessage", index: int, edit: Any) -> None:
+    __slots__ = ("base", "built", "count", "draft", "edit", "index")
+
+    def __init__(self, base: "Revision | UIMessage", index: int, edit: Any, count: int) -> None:
         self.base = base
         self.index = index
         self.edit = edit
+        self.count = count
         self.built: UIMessage | None = None
         self.draft: Draft | None = None
 
     @staticmethod
     def of(message: UIMessage) -> "Revision":
-        revision = Revision(message, _HEAD, {})
+        revision = Revision(message, _HEAD, {}, 0)
         revision.built = message
         return revision
+
+    def _edit(self) -> Any:
+        if count := self.count:
+            state = self.edit.__dict__.copy()
+            state["_count"] = count
+            self.edit, self.count = build(type(self.edit), state), 0
+        return self.edit
 
     def edits_since(self, old: "Revision") -> list[UIPart] | None:
         """The part that changed since `old`, if any. None if `old` is not the revision before."""
@@ -47,7 +58,7 @@ class Revision:
             return []
         replaces_old = self.base is old.base and self.index == old.index != _HEAD
         if replaces_old or self.base is old or self.base is old.built:
-            return [] if self.index == _HEAD or self.edit is None else [self.edit]
+            return [] if self.index == _HEAD or self.edit is None else [self._edit()]
         return None
 
     def message(self) -> UIMessage:
@@ -59,7 +70,7 @@ class Revision:
             state = base.__dict__.copy()
             parts = list(base.parts)
             for revision in reversed(edits):
-                index, edit = revision.index, revision.edit
+                index, edit = revision.index, revision._edit()
                 if index == _HEAD:
                     state |= edit
                 elif edit is None:
@@ -74,7 +85,7 @@ class Revision:
 
 
 class Draft:
-    """What rules work on. Every change goes through `put`, `append`, `truncate` or `set_head`."""
+    """What rules work on. Each change ends in `record`, which makes the next revision."""
 
     __slots__ = (
         "_chain",
@@ -83,7 +94,9 @@ class Draft:
         "head",
         "open",
         "parts",
+        "pieces",
         "started_inputs",
+        "step_start",
         "steps",
         "tip",
     )
@@ -93,9 +106,13 @@ class Draft:
         self.head = revision.message()
         self.parts: list[Any] = list(self.head.parts)
         self.steps: list[int] = []
+        self.step_start = 0
+        """The index of the first part of the current step."""
         self.calls: dict[str, list[int]] = {}
         self.data: dict[tuple[str, str | None], int] = {}
         self.open: dict[type, dict[str, int]] = {TextUIPart: {}, ReasoningUIPart: {}}
+        self.pieces: dict[int, list[str]] = {}
+        """By index, the buffers of the parts that are growing in this draft."""
         self._chain = 0
         for index, part in enumerate(self.parts):
             self._index(index, part, may_be_open=index >= first_open)
@@ -105,15 +122,18 @@ class Draft:
             if isinstance(part, ToolUIPart) and part.state is ToolState.INPUT_STREAMING
         }
 
-    @property
-    def step_start(self) -> int:
-        """The index of the first part of the current step."""
-        return self.steps[-1] + 1 if self.steps else 0
-
-    def put(self, index: int, edit: Any) -> None:
+    def put(self, index: int, part: UIPart) -> None:
         """Replace the part at `index`."""
-        if index != _HEAD and edit is not None:
-            self.parts[index] = edit
+        self.parts[index] = part
+        state = part.__dict__
+        if "_buffer" in state and "_count" not in state:
+            self.pieces[index] = state["_buffer"].pieces
+            self.record(index, part, len(self.pieces[index]))
+        else:
+            self.pieces.pop(index, None)
+            self.record(index, part, 0)
+
+    def record(self, index: int, edit: Any, count: int) -> None:
         tip = self.tip
         base: Revision | UIMessage
         if tip.built is not None:
@@ -126,7 +146,7 @@ class Draft:
         else:
             base = tip
             self._chain += 1
-        self.tip = Revision(base, index, edit)
+        self.tip = Revision(base, index, edit, count)
 
     def append(self, part: UIPart) -> int:
         index = len(self.parts)
@@ -138,18 +158,19 @@ class Draft:
     def truncate(self, length: int) -> None:
         """Drop the parts from `length` on. None of them may be a step's start."""
         for index, part in enumerate(self.parts[length:], length):
+            self.pieces.pop(index, None)
             if isinstance(part, ToolUIPart):
                 self.calls[part.tool_call_id].pop()
             elif isinstance(part, DataUIPart) and self.data.get((part.name, part.id)) == index:
                 del self.data[part.name, part.id]
         if length < len(self.parts):
             del self.parts[length:]
-            self.put(length, None)
+            self.record(length, None, 0)
 
     def set_head(self, **fields: Any) -> None:
         """Change the message's id or metadata."""
         self.head = changed(self.head, **fields)
-        self.put(_HEAD, fields)
+        self.record(_HEAD, fields, 0)
 
     def latest_call(self, tool_call_id: str) -> int | None:
         indexes = self.calls.get(tool_call_id)
@@ -165,5 +186,6 @@ class Draft:
             self.calls.setdefault(part.tool_call_id, []).append(index)
         elif isinstance(part, StepStartUIPart):
             self.steps.append(index)
+            self.step_start = index + 1
         elif isinstance(part, DataUIPart) and part.id is not None:
             self.data.setdefault((part.name, part.id), index)

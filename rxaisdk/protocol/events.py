@@ -11,7 +11,7 @@ from .foreign import describe_foreign_chunk
 from .parts import Citation, NamedData, RunningToolResult, UIPart, read_part
 from .text import excerpt
 from .tolerance import tolerate
-from .value import value
+from .value import changed, value
 
 FinishReason = Literal[
     "stop", "length", "content-filter", "tool-calls", "error", "interrupted", "other"
@@ -278,12 +278,22 @@ _WHOLE_PARTS = {
     "custom",
     "steering-message",
 }
+_ONLY_ON_PARTS = {
+    "file": ["providerReference"],
+    "reasoning-file": ["providerReference", "filename"],
+}
 _READERS: dict[str, Callable[[Any], UIStreamEvent]] = {
     cls.type: reader(cls)
     for cls in get_args(UIStreamEvent)
     if isinstance(vars(cls).get("type"), str) and cls is not DoneEvent
 }
 _read_data = reader(DataEvent)
+
+
+def _read_whole_part(kind: str, chunk: dict[str, Any]) -> UIPart:
+    foreign = {key: chunk.pop(key) for key in _ONLY_ON_PARTS.get(kind, ()) if key in chunk}
+    part = read_part(kind, chunk)
+    return changed(part, extra={**part.extra, **foreign}) if foreign else part
 
 
 def read_event(chunk: Any) -> UIStreamEvent:
@@ -301,7 +311,7 @@ def read_event(chunk: Any) -> UIStreamEvent:
             event.__dict__["name"] = kind[5:]
             return event
         if kind in _WHOLE_PARTS:
-            return AppendPartEvent(read_part(kind, chunk))
+            return AppendPartEvent(_read_whole_part(kind, chunk))
     except ValueError as error:
         raise invalid(f"{excerpt(kind, 40)} chunk", error) from None
     tolerate(

@@ -18,14 +18,16 @@ def _non_finite(literal: str) -> None:
 
 # The standard library, because faster parsers reject the lone surrogates of JavaScript servers.
 _decoder = json.JSONDecoder(parse_constant=_non_finite)
-_raw_decode = _decoder.raw_decode
+_scan = _decoder.scan_once  # type: ignore[attr-defined]
 
 
 def loads(text: str, max_depth: int = DEFAULT_LIMITS.max_depth) -> Any:
     """Parse JSON, with NaN and Infinity as null. Raises ValueError or ChatLimitError."""
     text = text.strip(" \t\r\n")
     try:
-        parsed, end = _raw_decode(text)
+        parsed, end = _scan(text, 0)
+    except StopIteration as stop:
+        raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:
         raise _too_deep(max_depth) from None
     if end != len(text):

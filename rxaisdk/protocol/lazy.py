@@ -1,6 +1,7 @@
 """Fields that are worked out when read, so that a delta costs the same at any length.
 
-A streaming part holds a shared `TextBuffer` and a count of its pieces in place of a string.
+In place of a string, a streaming part holds a shared `_buffer` and a `_count` of its pieces.
+The copy inside a draft has no count: it grows with the buffer, and is never handed out.
 """
 
 from collections.abc import Callable
@@ -8,36 +9,16 @@ from typing import Any
 
 from .codec import copy_json
 from .text import TextBuffer
-from .value import V, Value, build, new, set_state
+from .value import V, Value, build
 
 
 def streaming(part: V, field: str, errors: str, without: str = "") -> V:
-    """A copy of `part` whose `field` can grow. The field `without` is derived from it."""
+    """A copy of `part` whose `field` is a new buffer. The field `without` is derived from it."""
     state = part.__dict__.copy()
-    state.pop(field, None)
-    state.pop(without, None)
+    for name in field, without, "_count":
+        state.pop(name, None)
     state["_buffer"] = TextBuffer([getattr(part, field) or ""], errors)
-    state["_count"] = 1
     return build(type(part), state)
-
-
-def is_streaming(part: Value) -> bool:
-    return "_buffer" in part.__dict__
-
-
-def grown(part: V, piece: str) -> V:
-    """A copy of a `streaming` part with one more piece of text."""
-    state = part.__dict__.copy()
-    count = state["_count"]
-    pieces = state["_buffer"].pieces
-    if len(pieces) == count:
-        pieces.append(piece)
-    if pieces[count] is not piece:  # Another version of this part has grown differently.
-        state["_buffer"] = state["_buffer"].fork(count, piece)
-    state["_count"] = count + 1
-    copy = new(type(part))
-    set_state(copy, state)
-    return copy
 
 
 def settled(part: V, field: str, **fields: Any) -> V:
@@ -55,7 +36,7 @@ class Buffered:
     def __get__(self, part: Any, owner: Any = None) -> Any:
         if part is None or "_buffer" not in (state := part.__dict__):
             return None
-        return state["_buffer"].read(state["_count"])
+        return state["_buffer"].read(state.get("_count"))
 
 
 def copied_on_read(

@@ -18,8 +18,8 @@ from .events import (
     TextStartEvent,
 )
 from .jsontext import same_json
-from .lazy import grown, is_streaming, settled, streaming
-from .parts import DataUIPart, FileUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
+from .lazy import settled, streaming
+from .parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
 from .text import excerpt
 from .tolerance import tolerate
 from .value import NO_EXTRA, build, changed
@@ -39,14 +39,16 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
     if index is None:
         _tolerate_unopened(event)
         index = _open(draft, event)
-    part = draft.parts[index]
+    if index not in draft.pieces:
+        if not event.delta and event.provider_metadata is None:
+            return
+        draft.put(index, streaming(draft.parts[index], "text", errors="replace"))
     if event.provider_metadata is not None:
-        part = changed(part, provider_metadata=event.provider_metadata)
-    elif not event.delta:
-        return
-    if not is_streaming(part):
-        part = streaming(part, "text", errors="replace")
-    draft.put(index, grown(part, event.delta))
+        draft.put(index, changed(draft.parts[index], provider_metadata=event.provider_metadata))
+    if delta := event.delta:
+        pieces = draft.pieces[index]
+        pieces.append(delta)
+        draft.record(index, draft.parts[index], len(pieces))
 
 
 def end_text(draft: Draft, event: TextEndEvent | ReasoningEndEvent) -> None:
@@ -93,11 +95,7 @@ def put_data(draft: Draft, event: DataEvent) -> None:
 
 def append_part(draft: Draft, event: AppendPartEvent) -> None:
     # Keys that the chunk does not define are dropped: strict servers refuse them when they return.
-    part = changed(event.part, extra=NO_EXTRA)
-    if isinstance(part, FileUIPart):
-        filename = None if part.is_reasoning else part.filename
-        part = changed(part, filename=filename, provider_reference=None)
-    draft.append(part)
+    draft.append(changed(event.part, extra=NO_EXTRA))
 
 
 def start_step(draft: Draft, event: StartStepEvent) -> None:

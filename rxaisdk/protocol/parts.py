@@ -343,10 +343,10 @@ def read_part(kind: str, data: dict[str, Any]) -> UIPart:
 def _structure_part(data: Any, allowed: Any) -> UIPart:
     kind = exactly(data, dict).pop("type", None)
     if type(kind) is not str:
-        raise FieldError([(".type", "missing, or not a string")])
+        raise FieldError(((".type", "missing, or not a string"),))
     part = read_part(kind, data)
     if allowed is not UIPart and not isinstance(part, TextUIPart | FileUIPart):
-        raise FieldError([(".type", "expected text or file")])
+        raise FieldError(((".type", "expected text or file"),))
     return part
 
 

@@ -47,6 +47,10 @@ class ResponseReader:
         return after_event(error, self._count)
 
 
+def raise_error(error: ChatError) -> None:
+    raise error
+
+
 def read_message(
     body: bytes | Iterable[bytes],
     *,
@@ -61,20 +65,15 @@ def read_message(
     """
     if isinstance(body, str):
         raise TypeError("read_message takes bytes: pass response.content, not response.text")
-    reader, parser = ResponseReader(messages, merge_metadata), EventParser(limits)
-
-    def on_line(line: str) -> None:
-        if event := parser.feed(line):
-            reader.feed(event)
-
-    lines = LineSplitter(on_line, limits)
+    reader = ResponseReader(messages, merge_metadata)
+    parser = EventParser(reader.feed, raise_error, limits)
+    lines = LineSplitter(parser.feed, raise_error, limits)
     cause = None
     try:
         for data in [body] if isinstance(body, bytes | bytearray) else body:
             lines.feed(data)
         lines.close()
-        if event := parser.close():
-            reader.feed(event)
+        parser.close()
     except ChatError as error:
         cause = error
     if failure := reader.close(cause):

@@ -1,6 +1,6 @@
 """The pure reducer: a snapshot and an event in, a snapshot out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 from . import events, part_rules, tool_rules
@@ -165,6 +165,10 @@ def _describe(
         merged = old.metadata if metadata is None else metadata
         if isinstance(old.metadata, dict) and isinstance(metadata, dict):
             merged = merge(old.metadata, metadata)
+        elif (
+            isinstance(old.metadata, str | int | float) and isinstance(metadata, Sized) and metadata
+        ):
+            tolerate("metadata follows metadata that is not an object", "Always send an object.")
         if new_id != old.id or not same_json(merged, old.metadata):
             draft.set_head(id=new_id, metadata=merged)
 

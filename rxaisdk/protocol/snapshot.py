@@ -9,7 +9,7 @@ from .errors import AiStreamError, ChatError
 from .lazy import copied_on_read
 from .messages import UIMessage, as_messages
 from .parts import ToolState, ToolUIPart, UIPart
-from .value import Value, value
+from .value import Value, new, value
 
 
 class ChatStatus(StrEnum):
@@ -169,7 +169,7 @@ class ChatSnapshot:
         return hash(self._shown())
 
     def __repr__(self) -> str:
-        count = len(self._frame.history) + (self._reply is not self._blank)
+        count = message_count(self)
         error = f", error={self.error!r}" if self.error else ""
         return f"<ChatSnapshot {self.status}, {count} message{'s' * (count != 1)}{error}>"
 
@@ -181,7 +181,7 @@ class ChatSnapshot:
 def assemble(
     frame: Frame, progress: Progress, reply: Revision, blank: Revision | None
 ) -> ChatSnapshot:
-    snapshot = object.__new__(ChatSnapshot)
+    snapshot = new(ChatSnapshot)
     snapshot._frame = frame
     snapshot._progress = progress
     snapshot._reply = reply
@@ -229,6 +229,10 @@ def reply_of(snapshot: ChatSnapshot) -> UIMessage:
     return snapshot._reply.message()
 
 
+def message_count(snapshot: ChatSnapshot) -> int:
+    return len(snapshot._frame.history) + (snapshot._reply is not snapshot._blank)
+
+
 def last_message_of(snapshot: ChatSnapshot) -> UIMessage | None:
     """`messages[-1]`, at a cost that does not grow with the history."""
     if snapshot._reply is not snapshot._blank:
@@ -236,14 +240,14 @@ def last_message_of(snapshot: ChatSnapshot) -> UIMessage | None:
     return snapshot._frame.history[-1] if snapshot._frame.history else None
 
 
-def new_parts(old: ChatSnapshot, new: ChatSnapshot) -> Iterator[UIPart]:
-    """The parts of `new` that `old` does not have in the same place."""
-    if old._frame.history is new._frame.history:
-        edits = new._reply.edits_since(old._reply)
+def new_parts(old: ChatSnapshot, now: ChatSnapshot) -> Iterator[UIPart]:
+    """The parts of `now` that `old` does not have in the same place."""
+    if old._frame.history is now._frame.history:
+        edits = now._reply.edits_since(old._reply)
         if edits is not None:
             yield from edits
             return
-    for index, message in enumerate(new.messages):
+    for index, message in enumerate(now.messages):
         before = old.messages[index].parts if index < len(old.messages) else ()
         if before is not message.parts:
             for position, part in enumerate(message.parts):
@@ -251,8 +255,8 @@ def new_parts(old: ChatSnapshot, new: ChatSnapshot) -> Iterator[UIPart]:
                     yield part
 
 
-def looks_different(old: ChatSnapshot, new: ChatSnapshot) -> bool:
-    return old._reply is not new._reply or old._frame is not new._frame
+def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
+    return old._reply is not now._reply or old._frame is not now._frame
 
 
 def exchange_start(messages: tuple[UIMessage, ...]) -> int:

@@ -7,11 +7,11 @@ from .errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStrea
 from .events import DoneEvent, UIStreamEvent, UnknownStreamEvent, read_event
 from .foreign import recognise, refuse_provider_stream
 from .jsontext import loads
-from .limits import DEFAULT_LIMITS, Limits
+from .limits import Limits
 from .text import excerpt
 from .tolerance import tolerate
 
-_DONE = DoneEvent()
+Fail = Callable[[ChatError], None]
 
 
 def encode_event(event: UIStreamEvent) -> bytes:
@@ -28,12 +28,22 @@ def _event_too_large(limit: int) -> ChatLimitError:
 
 
 class LineSplitter:
-    """Calls `emit` with each line of a body, however the body is cut into reads."""
+    """Calls `emit` with each line of a body, however it is cut, and `fail` at a limit."""
 
-    __slots__ = ("_after_cr", "_at_start", "_emit", "_limits", "_max_line", "_pending", "_room")
+    __slots__ = (
+        "_after_cr",
+        "_at_start",
+        "_emit",
+        "_fail",
+        "_limits",
+        "_max_line",
+        "_pending",
+        "_room",
+    )
 
-    def __init__(self, emit: Callable[[str], None], limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(self, emit: Callable[[str], None], fail: Fail, limits: Limits) -> None:
         self._emit = emit
+        self._fail = fail
         self._limits = limits
         self._max_line = limits.max_event_bytes
         self._room = limits.max_response_bytes
@@ -42,7 +52,6 @@ class LineSplitter:
         self._after_cr = False
 
     def feed(self, data: bytes) -> None:
-        """Raises `ChatLimitError`, after emitting the lines that came before the limit."""
         size = len(data)
         if size > self._room or size > self._max_line:
             return self._feed_in_pieces(data)
@@ -52,7 +61,7 @@ class LineSplitter:
         whole, newline, rest = data.rpartition(b"\n")
         if pending := self._pending:
             if len(pending) + (data.index(10) if newline else size) > self._max_line:
-                raise _event_too_large(self._max_line)
+                return self._fail(_event_too_large(self._max_line))
             if newline:
                 whole = b"".join((pending, whole))
                 pending.clear()
@@ -79,9 +88,8 @@ class LineSplitter:
             self.feed(data[start : min(start + self._max_line, allowed)])
         if allowed < len(data):
             limit = self._limits.max_response_bytes
-            raise ChatLimitError(
-                f"the response is larger than {limit:,} bytes (Limits.max_response_bytes)"
-            )
+            message = f"the response is larger than {limit:,} bytes (Limits.max_response_bytes)"
+            self._fail(ChatLimitError(message))
 
     def _with_plain_newlines(self, data: bytes) -> bytes:
         if self._after_cr:
@@ -91,62 +99,57 @@ class LineSplitter:
 
 
 class EventParser:
-    """Turns lines into events. After an error it is ready for the next event."""
+    """Calls `emit` with each event that the lines spell, and `fail` for each bad one."""
 
-    __slots__ = ("_data", "_limits", "_more", "_size", "_stray", "count", "text")
+    __slots__ = ("_data", "_emit", "_fail", "_limits", "_more", "_size", "_stray", "count", "text")
 
-    def __init__(self, limits: Limits = DEFAULT_LIMITS) -> None:
+    def __init__(self, emit: Callable[[UIStreamEvent], None], fail: Fail, limits: Limits) -> None:
         self.count = 0
         """Events so far, bad ones included."""
         self.text = ""
         """The data of the latest event."""
+        self._emit = emit
+        self._fail = fail
         self._limits = limits
         self._data: str | None = None
         self._more: list[str] = []
         self._size = 0
         self._stray = ""
 
-    def feed(self, line: str) -> UIStreamEvent | None:
-        """The event that `line` completes, if any. Raises `ChatError`."""
+    def feed(self, line: str, at_end: bool = False) -> None:
         if line:
-            if self._data is None and line[:6] == "data: ":
+            if self._data is None and line.startswith("data: "):
                 self._data = line[6:]
             else:
                 self._read_field(line)
-            return None
-        data, self._data = self._data, None
+            return
+        data = self._data
         if data is None:
-            return None
+            return
         if self._more:
             data, self._more = "\n".join([data, *self._more]), []
+        self._data = None
         self.count += 1
         self.text = data
         try:
             event = read_event(loads(data, self._limits.max_depth))
-            if self.count == 1 and type(event) is UnknownStreamEvent:
+            if type(event) is UnknownStreamEvent and self.count == 1:
                 refuse_provider_stream(event.type, data)
         except ValueError as error:
-            return self._read_non_json(data, error)
+            problem = str(error)
         except ChatError as error:
-            raise error.at_event(self.count) from None
-        return event
+            return self._fail(error.at_event(self.count))
+        else:
+            return self._emit(event)
+        self._read_non_json(data, problem, at_end)
 
-    def close(self) -> UIStreamEvent | None:
-        """The last event, if it is whole but lacks its blank line."""
+    def close(self) -> None:
+        """A last event counts if it is whole, though it lacks its blank line."""
         if self._data is None and self._stray and not self.count:
-            raise ChatProtocolError(
-                f"the response has no `data:` lines: {self._stray}",
-                fix="Send each chunk as `data: {...}` and a blank line.",
-            )
-        try:
-            return self.feed("")
-        except ChatProtocolError as error:
-            if not isinstance(error.__cause__, ValueError):
-                raise
-            raise TruncatedStreamError(
-                f"the stream ended in the middle of this event: {excerpt(self.text)}",
-                fix="Look for a crash or a timeout in the server or a proxy.",
-            ).at_event(self.count) from None
+            fix = "Send each chunk as `data: {...}` and a blank line."
+            message = f"the response has no `data:` lines: {self._stray}"
+            self._fail(ChatProtocolError(message, fix=fix))
+        self.feed("", at_end=True)
 
     def _read_field(self, line: str) -> None:
         name, _, content = line.partition(":")
@@ -155,7 +158,8 @@ class EventParser:
         elif name not in ("", "event", "id", "retry") and not self.count and not self._stray:
             self._stray = excerpt(line)
             if self._data is None and (error := recognise(line)):
-                raise error
+                self.count += 1
+                self._fail(error)
 
     def _add_data(self, content: str) -> None:
         first = self._data
@@ -166,35 +170,44 @@ class EventParser:
             self._size = len(first.encode(errors="replace"))
             # Said now, not at the blank line, which such a server never sends.
             if content.startswith(("{", "[DONE]")) and self._is_whole(first):
+                self.feed("")
                 self._data = content
-                self.count += 1
-                raise ChatProtocolError(
+                error = ChatProtocolError(
                     f"there is no blank line between events: {excerpt(first)}",
                     fix='End each event with two newlines: "data: {...}\\n\\n".',
-                ).at_event(self.count)
+                )
+                return self._fail(error.at_event(self.count))
         self._size += len(content.encode(errors="replace")) + len("data:\n")
         if self._size > self._limits.max_event_bytes:
             self._data, self._more = None, []
-            raise _event_too_large(self._limits.max_event_bytes).at_event(self.count + 1)
-        self._more.append(content)
+            self._fail(_event_too_large(self._limits.max_event_bytes).at_event(self.count + 1))
+        else:
+            self._more.append(content)
 
     def _is_whole(self, data: str) -> bool:
         try:
             loads(data, self._limits.max_depth)
-        except ValueError:
+        except (ValueError, ChatLimitError):
             return False
         return True
 
-    def _read_non_json(self, data: str, error: ValueError) -> DoneEvent | None:
-        if data.strip() == _DONE.type:
-            if data != _DONE.type:
+    def _read_non_json(self, data: str, problem: str, at_end: bool) -> None:
+        if data.strip() == DoneEvent.type:
+            if data != DoneEvent.type:
                 tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
-            return _DONE
+            return self._emit(DoneEvent())
         if not data.strip():
-            tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")
-            self.count -= 1
-            return None
-        raise ChatProtocolError(
-            f"the data is not JSON ({excerpt(str(error), 60)}): {excerpt(data)}",
-            fix="Serialize each chunk with a JSON library.",
-        ).at_event(self.count) from error.with_traceback(None)
+            if not at_end:
+                tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")
+            return
+        if at_end:
+            error: ChatError = TruncatedStreamError(
+                f"the stream ended in the middle of this event: {excerpt(data)}",
+                fix="Look for a crash or a timeout in the server or a proxy.",
+            )
+        else:
+            error = ChatProtocolError(
+                f"the data is not JSON ({excerpt(problem, 60)}): {excerpt(data)}",
+                fix="Serialize each chunk with a JSON library.",
+            )
+        self._fail(error.at_event(self.count))

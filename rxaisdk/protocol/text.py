@@ -50,16 +50,17 @@ class TextBuffer:
         self._errors = errors
         self._last_read = (0, "", "")  # One tuple, so readers on other threads stay consistent.
 
-    def fork(self, count: int, piece: str) -> "TextBuffer":
-        return TextBuffer([*self.pieces[:count], piece], self._errors)
-
-    def read(self, count: int, *, final: bool = False) -> str:
-        """The text of the first `count` pieces. Reading in order joins each piece once."""
+    def read(self, count: int | None = None, *, final: bool = False) -> str:
+        """The text of the first `count` pieces, or of all. Reading in order joins each once."""
+        if count is None:
+            count = len(self.pieces)
         known, text, held = self._last_read
         if known != count:
             if known > count:
                 known, text, held = 0, "", ""
-            more, held = rejoin(held, "".join(self.pieces[known:count]), self._errors)
+            more = "".join(self.pieces[known:count])
+            if held or not more.isascii():
+                more, held = rejoin(held, more, self._errors)
             text += more
             self._last_read = (count, text, held)
         return text + well_formed(held, self._errors) if final else text

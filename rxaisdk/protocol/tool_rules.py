@@ -17,7 +17,7 @@ from .events import (
     ToolOutputDeniedEvent,
     ToolOutputErrorEvent,
 )
-from .lazy import grown, is_streaming, settled, streaming
+from .lazy import settled, streaming
 from .parts import ToolApproval, ToolState, ToolUIPart
 from .text import excerpt, well_formed
 from .tolerance import tolerate
@@ -103,14 +103,17 @@ def extend_input(draft: Draft, event: ToolInputDeltaEvent) -> None:
         )
     if call.state is not _STREAMING:
         return  # The input is complete, and may be signed already.
-    if not is_streaming(call):
+    if index not in draft.pieces or index < draft.step_start:
         call = streaming(call, "raw_input", errors="surrogatepass", without="input")
-    call = grown(call, event.input_text_delta)
-    if index < draft.step_start:
-        # As in the reference, a call that streams on into another step shows again there.
-        draft.append(changed(call, provider_executed=None, call_provider_metadata=None))
-    else:
-        draft.put(index, call)
+        if index < draft.step_start:
+            # As in the reference, a call that streams on into another step shows again there.
+            call = changed(call, provider_executed=None, call_provider_metadata=None)
+            index = draft.append(call)
+        else:
+            draft.put(index, call)
+    pieces = draft.pieces[index]
+    pieces.append(event.input_text_delta)
+    draft.record(index, call, len(pieces))
 
 
 def complete_input(draft: Draft, event: ToolInputAvailableEvent) -> None:

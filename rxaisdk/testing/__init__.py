@@ -1,7 +1,17 @@
-"""For tests: a scripted server, your own backend in process, and the demo server."""
+"""For tests: a scripted server, your own backend in process, a stream check, the demo server."""
 
 from .asgi import AsgiTransport
+from .check import check_stream, check_transport
 from .demo import demo_server
+from .report import CheckReport, Finding
 from .scripted import ScriptedTransport
 
-__all__ = ["AsgiTransport", "ScriptedTransport", "demo_server"]
+__all__ = [
+    "AsgiTransport",
+    "CheckReport",
+    "Finding",
+    "ScriptedTransport",
+    "check_stream",
+    "check_transport",
+    "demo_server",
+]

@@ -1,0 +1,1 @@
+"""What the notebook and the terminal have in common."""

@@ -1,0 +1,58 @@
+"""Short words for what a stream carries."""
+
+import json
+from typing import Any, NamedTuple
+
+from ..protocol import DataEvent, ToolState, ToolUIPart
+from ..protocol.text import excerpt
+
+
+class Progress(NamedTuple):
+    label: str
+    fraction: float | None
+
+
+def progress_of(event: DataEvent) -> Progress:
+    """Read data as progress. The protocol gives it no shape, so these are the usual ones."""
+    fields = event.data if isinstance(event.data, dict) else {event.name: event.data}
+
+    def number(*names: str) -> float | None:
+        found: list[Any] = [fields.get(name) for name in names]
+        return next((n for n in found if type(n) in (int, float) and abs(n) < 1e18), None)
+
+    done, total = number("done", "current", "completed", "step", "value"), number("total", "max")
+    percent, share = number("percent", "percentage", "pct"), number("progress", "fraction")
+    fraction = None
+    if done is not None and total:
+        fraction = done / total
+    elif percent is not None:
+        fraction = percent / 100
+    elif share is not None:
+        fraction = share if share <= 1 else share / 100
+    words = (fields.get(name) for name in ("label", "message", "status", "text"))
+    label = next((text for text in words if isinstance(text, str)), None)
+    if fraction is None:
+        return Progress(excerpt(f"{event.name}: {label or brief(event.data)}", 120), None)
+    return Progress(excerpt(label or event.name), min(max(fraction, 0), 1))
+
+
+def brief(data: Any, length: int = 120) -> str:
+    return excerpt(json.dumps(data, ensure_ascii=False), length)
+
+
+def state_label(call: ToolUIPart) -> str:
+    match call.state:
+        case ToolState.INPUT_STREAMING:
+            return "writing input"
+        case ToolState.INPUT_AVAILABLE:
+            return "called"
+        case ToolState.APPROVAL_REQUESTED:
+            return "needs approval"
+        case ToolState.APPROVAL_RESPONDED:
+            return "approved" if call.approval and call.approval.approved else "denied"
+        case ToolState.OUTPUT_AVAILABLE:
+            return "running" if call.preliminary else "done"
+        case ToolState.OUTPUT_ERROR:
+            return "failed"
+        case ToolState.OUTPUT_DENIED:
+            return "denied"

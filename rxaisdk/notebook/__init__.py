@@ -1,0 +1,13 @@
+"""Chats in Jupyter. Once this is imported, messages and snapshots display as a chat."""
+
+try:
+    from .display import LiveView, live, show
+    from .html import Renderer
+    from .timeline import timeline
+    from .widget import ChatWidget
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"rxaisdk.notebook needs {error.name}: install the `notebook` extra"
+    ) from error
+
+__all__ = ["ChatWidget", "LiveView", "Renderer", "live", "show", "timeline"]

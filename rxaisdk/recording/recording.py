@@ -1,0 +1,159 @@
+"""A loaded recording, and the ways to look at it."""
+
+import codecs
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import attrs
+from reactivex import Observable, abc
+from reactivex.disposable import Disposable
+from reactivex.scheduler import CurrentThreadScheduler
+
+from ..chat import ChatRequest
+from ..operators.clock import call_later, now, running_loop
+from ..protocol import AiStreamError, ChatSnapshot, UIMessage, UIStreamEvent
+from ..protocol.snapshot import looks_different
+from . import captures, jsonl
+from .exchange import Exchange, RecordingError
+from .playback import Moment, play
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@attrs.frozen(repr=False)
+class Recording:
+    """Requests and their responses, in the order that they were made."""
+
+    exchanges: tuple[Exchange, ...]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, messages: Iterable[UIMessage] = ()) -> Self:
+        """Read a recording, the output of `curl -N` (with or without `-i`), or a HAR file.
+
+        `messages` is the transcript that the first response answers, if the file lacks it.
+        """
+        try:
+            return cls.from_bytes(Path(path).read_bytes(), messages=messages)
+        except RecordingError as error:
+            raise RecordingError(f"{os.fspath(path)}: {error}") from None
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, messages: Iterable[UIMessage] = ()) -> Self:
+        """As `load`, for a file's content."""
+        content = content.removeprefix(codecs.BOM_UTF8)
+        if b"\0" in content[:16]:
+            raise RecordingError("this is not UTF-8 text (is it UTF-16, or compressed?)")
+        if re.match(rb'\s*\{[^\n]{0,80}"%s"' % jsonl.FORMAT.encode(), content):
+            exchanges = jsonl.read(content)
+        elif re.match(rb'\s*\{\s*"log"', content):
+            exchanges = captures.read_har(content)
+        elif re.match(rb'\s*\{[^\n]{0,80}"exchange"|\s*\{\s*"format"', content):
+            raise RecordingError("a recording must start with its header, all on one line")
+        else:
+            exchanges = captures.read_curl(content)
+        if exchanges and exchanges[0].request is None:
+            exchanges[0].request = ChatRequest("", messages)
+        return cls(tuple(exchanges))
+
+    def __repr__(self) -> str:
+        size = sum(len(data) for exchange in self.exchanges for _, data in exchange.reads)
+        return f"<Recording of {len(self.exchanges)} requests, {size:,} bytes>"
+
+    def events(
+        self, *, speed: float | None = None, scheduler: abc.SchedulerBase | None = None
+    ) -> Observable[UIStreamEvent]:
+        """Every event: at once, at `speed` times the recorded pace, or on `scheduler`.
+
+        If the last response is broken, its error follows the events.
+        """
+        events = moments(self, speed, scheduler).map(lambda moment: moment.event)
+        return cast(Observable[UIStreamEvent], events.filter(lambda event: event is not None))
+
+    def snapshots(
+        self, *, speed: float | None = None, scheduler: abc.SchedulerBase | None = None
+    ) -> Observable[ChatSnapshot]:
+        """The snapshots that a chat would have shown, paced as for `events`."""
+        snapshots = moments(self, speed, scheduler).map(lambda moment: moment.snapshot)
+        return snapshots.distinct_until_changed(comparer=_look_alike)
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """One row for each event: `time`, `turn`, `type`, `id`, `size` and `payload`."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
+        rows = [
+            (moment.time, moment.turn, event.type, _id_of(payload), moment.size, payload)
+            for moment in play(self.exchanges)
+            if (event := moment.event) and (payload := event.to_json())
+        ]
+        return pandas.DataFrame(rows, columns=["time", "turn", "type", "id", "size", "payload"])
+
+
+def _look_alike(first: ChatSnapshot, second: ChatSnapshot) -> bool:
+    return not looks_different(first, second)
+
+
+def _id_of(payload: dict[str, Any]) -> Any:
+    for key in "id", "toolCallId", "approvalId", "sourceId", "messageId":
+        if key in payload:
+            return payload[key]
+    return None
+
+
+def check_speed(speed: float | None) -> None:
+    if speed is not None and not speed > 0:
+        raise ValueError(f"speed must be above 0, got {speed}")
+
+
+def moments(
+    recording: Recording, speed: float | None, scheduler: abc.SchedulerBase | None = None
+) -> Observable[Moment]:
+    check_speed(speed)
+    pace = speed or (1.0 if scheduler else None)
+
+    def subscribe(
+        observer: abc.ObserverBase[Moment], inherited: abc.SchedulerBase | None = None
+    ) -> abc.DisposableBase:
+        clock = scheduler or inherited
+        if clock is None and not (pace and running_loop()):
+            clock = CurrentThreadScheduler.singleton()
+        return _Pacer(play(recording.exchanges, pace), observer, clock, pace)
+
+    return Observable(subscribe)
+
+
+class _Pacer(Disposable):
+    """Emits each moment when it is due. Its first step is scheduled, so it can be disposed."""
+
+    def __init__(
+        self,
+        moments: Iterator[Moment],
+        observer: abc.ObserverBase[Moment],
+        scheduler: abc.SchedulerBase | None,
+        speed: float | None,
+    ) -> None:
+        super().__init__(lambda: self._cancel() if self._cancel else None)
+        self._moments, self._observer = moments, observer
+        self._scheduler, self._speed = scheduler, speed
+        self._began = now(scheduler)
+        self._due = next(moments, None)
+        self._cancel: Callable[[], None] | None = call_later(scheduler, 0, self._emit)
+
+    def _emit(self) -> None:
+        error = None
+        while (moment := self._due) and not self.is_disposed:
+            self._observer.on_next(moment)
+            error, self._due = moment.snapshot.error, next(self._moments, None)
+            if self._due and self._speed and self._due.time > moment.time:
+                wait = self._began + self._due.time / self._speed - now(self._scheduler)
+                self._cancel = call_later(self._scheduler, max(wait, 0), self._emit)
+                return
+        if error and not isinstance(error, AiStreamError):
+            self._observer.on_error(error)
+        else:
+            self._observer.on_completed()

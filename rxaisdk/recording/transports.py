@@ -1,0 +1,175 @@
+"""The transport that writes a recording, and the one that answers from it."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+
+from ..chat import ChatRequest, ChatResponse, ChatTransport
+from ..chat.transport import ClosingBody, as_chat_error, close_body, default_body
+from ..protocol import ChatError
+from ..protocol.head import STREAM_HEADERS
+from . import jsonl
+from .exchange import Exchange, kept_headers
+from .recording import Recording, check_speed
+
+
+class RecordingTransport(ChatTransport):
+    """Passes requests to `inner`, and writes them and their responses to `path` as they happen.
+
+    It stores no URL, no request header and no `extra_body`, since any of them can hold a
+    credential. An existing file is a `FileExistsError`, unless `overwrite` is set.
+    """
+
+    def __init__(
+        self, inner: ChatTransport, path: str | os.PathLike[str], *, overwrite: bool = False
+    ) -> None:
+        self._inner = inner
+        self.path = Path(path).absolute()
+        self._began: float | None = None
+        self._exchanges = 0
+        with open(self.path, "wb" if overwrite else "xb", opener=_private) as file:
+            file.write(jsonl.header_line())
+
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        response = await self._record("send", request, self._inner.send)
+        assert response is not None
+        return response
+
+    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
+        return await self._record("resume", request, self._inner.reconnect)
+
+    async def __aenter__(self) -> Self:
+        await self._inner.__aenter__()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._inner.__aexit__(*exc_info)
+
+    async def aclose(self) -> None:
+        async with self._inner:  # Leaving closes it, unless it has other users.
+            pass
+
+    async def _record(
+        self,
+        kind: str,
+        request: ChatRequest,
+        call: Callable[[ChatRequest], Awaitable[ChatResponse | None]],
+    ) -> ChatResponse | None:
+        self._exchanges += 1
+        self._began = self._began or time.monotonic()
+        async with AsyncExitStack() as resources:
+            log = _Log(self.path, self._exchanges, self._began)
+            resources.callback(log.close)
+            log.write(kind, body=default_body(attrs.evolve(request, extra_body={})))
+            try:
+                response = await call(request)
+            except Exception as error:
+                log.end("broken", error=str(as_chat_error(error)))
+                raise
+            if response is None:
+                log.write("response", status=204, headers={})
+                log.end("closed")
+                return None
+            resources.push_async_callback(close_body, response.body)
+            log.write(
+                "response",
+                status=response.status_code,
+                headers=kept_headers(response.headers.items()),
+            )
+            body = ClosingBody(_logged(response, log), resources.pop_all())
+        return ChatResponse(response.status_code, response.headers, body)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)  # A transcript is nobody else's business.
+
+
+class _Log:
+    """One exchange's lines. Each goes to the system at once, to outlive the process."""
+
+    def __init__(self, path: Path, exchange: int, began: float) -> None:
+        self._exchange, self._began = exchange, began
+        self._ended = False
+        self._file = open(path, "ab")  # noqa: SIM115
+
+    def write(self, kind: str, **fields: Any) -> None:
+        elapsed = round(time.monotonic() - self._began, 6)
+        record = {"kind": kind, "exchange": self._exchange, "time": elapsed, **fields}
+        try:
+            self._file.write(jsonl.line(record))
+            self._file.flush()
+        except OSError as error:  # Left as it is, this would pass for a lost connection.
+            self._ended = True
+            raise ChatError(f"cannot write the recording: {error.strerror}") from error
+
+    def end(self, how: str, **fields: Any) -> None:
+        if not self._ended:
+            self._ended = True
+            self.write("end", how=how, **fields)
+
+    def close(self) -> None:
+        with self._file:
+            self.end("stopped")
+
+
+async def _logged(response: ChatResponse, log: _Log) -> AsyncGenerator[bytes, None]:
+    try:
+        async for data in response.body:
+            log.write("data", **jsonl.data_fields(data))
+            yield data
+    except Exception as error:
+        log.end("broken", error=str(as_chat_error(error)))
+        raise
+    log.end("closed")
+
+
+class ReplayTransport(ChatTransport):
+    """Answers each request with the recording's next response: at once, or at `speed`.
+
+    Breaks and HTTP errors happen again. `requests` keeps what was sent, to assert on.
+    """
+
+    def __init__(
+        self, recording: Recording | str | os.PathLike[str], *, speed: float | None = None
+    ) -> None:
+        check_speed(speed)
+        if not isinstance(recording, Recording):
+            recording = Recording.load(recording)
+        self.requests: list[ChatRequest] = []
+        self._left = deque(recording.exchanges)
+        self._speed = speed
+
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        self.requests.append(request)
+        while self._left and self._left[0].is_resume:
+            self._left.popleft()
+        if not self._left:
+            raise ChatError(f"the recording has no response for request {len(self.requests)}")
+        return self._respond(self._left.popleft())
+
+    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
+        if not self._left or not self._left[0].is_resume:
+            return None
+        exchange = self._left.popleft()
+        return None if exchange.status_code == 204 else self._respond(exchange)
+
+    def _respond(self, exchange: Exchange) -> ChatResponse:
+        headers = STREAM_HEADERS if exchange.headers is None else exchange.headers
+        return ChatResponse(exchange.status_code or 200, headers, self._body(exchange))
+
+    async def _body(self, exchange: Exchange) -> AsyncGenerator[bytes, None]:
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        for time_read, data in exchange.reads:
+            due = began + (time_read - exchange.time) / self._speed if self._speed else 0
+            await asyncio.sleep(max(due - clock(), 0))
+            yield data
+        if error := exchange.breakage():
+            raise error

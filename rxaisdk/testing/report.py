@@ -1,0 +1,64 @@
+"""What a check has found."""
+
+from typing import Any, Literal
+
+import attrs
+
+from ..protocol.value import Value, value
+
+Severity = Literal["error", "warning"]
+
+
+@value
+class Finding(Value):
+    """An error is what `useChat` rejects. A warning is accepted, but likely a mistake."""
+
+    severity: Severity
+    event: int | None
+    """The event's number in its response, from 1. None if it is about no one event."""
+    problem: str
+    fix: str
+    response: int = 1
+    """Which response of a recording it is in."""
+
+    def __str__(self) -> str:
+        place = "" if self.event is None else f" at event {self.event}"
+        return f"{self.severity}{place}: {self.problem}\n  fix: {self.fix}"
+
+
+@attrs.frozen(repr=False)
+class CheckReport:
+    """True when there is no error, so a test can `assert check_stream(...)`."""
+
+    findings: tuple[Finding, ...]
+    event_count: int
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "warning")
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def summary(self) -> str:
+        counts = {
+            "event": self.event_count,
+            "error": len(self.errors),
+            "warning": len(self.warnings),
+        }
+        return ", ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [attrs.asdict(finding) for finding in self.findings]
+        return {"ok": self.ok, "events": self.event_count, "findings": findings}
+
+    def __repr__(self) -> str:
+        return "\n".join([*map(str, self.findings), self.summary()])

@@ -53,9 +53,13 @@ class SafeMarkdown:
 
         markdown = Markdown("", code_theme="ansi_dark", style=self._style, hyperlinks=False)
         markdown.parsed = parser.parse(printable(self._text))
-        for segment in console.render(markdown, options):
+        lines = console.render_lines(markdown, options.update(height=None), pad=False)
+        # rich pads some blocks with blank lines, and the view spaces blocks by itself.
+        filled = [n for n, line in enumerate(lines) if any(s.text.strip() for s in line)]
+        for line in lines[filled[0] : filled[-1] + 1] if filled else ():
             # Again, since an entity such as `&#13;` turns into a control character only now.
-            yield Segment(printable(segment.text), segment.style)
+            yield from (Segment(printable(segment.text), segment.style) for segment in line)
+            yield Segment.line()
 
 
 def last_lines(text: str, count: int) -> str:

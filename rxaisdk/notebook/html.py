@@ -64,11 +64,11 @@ def _markdown(text: str) -> str:
     return str(_parser.render(text))
 
 
-def json_block(data: Any) -> str:
+def json_block(data: Any, *, whole: bool = False) -> str:
     text = json.dumps(data, ensure_ascii=False)
     if 80 < len(text) <= _LONGEST_JSON:
         text = json.dumps(data, ensure_ascii=False, indent=2)
-    if len(text) > _LONGEST_JSON:
+    if len(text) > _LONGEST_JSON and not whole:
         text = f"{text[:_LONGEST_JSON]}… and {len(text) - _LONGEST_JSON:,} more characters"
     return f"<pre>{escape(text)}</pre>"
 

@@ -80,7 +80,8 @@ class ChatWidget(widgets.VBox):  # type: ignore[misc]
             self._approvals.children = [self._ask(approval) for approval in self._asked]
 
     def _ask(self, approval: PendingApproval) -> Any:
-        question = f"Run <code>{escape(approval.tool_name)}</code>?{json_block(approval.input)}"
+        arguments = json_block(approval.input, whole=True)  # It is what the user agrees to.
+        question = f"Run <code>{escape(approval.tool_name)}</code>?{arguments}"
         label = widgets.HTML(wrap(question), layout={"flex": "1"})
         approve = _button("Approve", lambda: self._chat.approve(approval), "success")
         deny = _button("Deny", lambda: self._chat.deny(approval), "danger")

@@ -17,7 +17,7 @@ from ..chat.http_form import (
     with_defaults,
 )
 from ..chat.transport import ClosingBody, close_body
-from ..protocol.head import is_success
+from ..protocol.head import EVENT_STREAM, is_success
 from .network import NETWORK_ERRORS, Endpoint, Shared, new_session
 from .redact import redacted, secrets_in
 
@@ -79,14 +79,12 @@ class HttpChatTransport(ChatTransport):
     ) -> ChatResponse:
         given = self._endpoint.headers | await user_headers(self._headers, request.extra_headers)
         headers = with_defaults(given, has_body=body is not None)
-        # If the app has just blocked the loop, let it notice connections that closed meanwhile.
-        await asyncio.sleep(0)
         async with AsyncExitStack() as resources:
             session = self._borrowed or await resources.enter_async_context(self._own.use())
             response = await self._follow(session, url, headers, body)
             resources.callback(response.release)  # This closes it, unless it was read to its end.
             chunks = self._read(response)
-            if not is_success(response.status):
+            if not (is_success(response.status) and self._is_answer(response.content_type)):
                 resources.push_async_callback(chunks.aclose)
                 chunks = redacted(chunks, secrets_in(given, self._endpoint.secrets))
             closing = ClosingBody(chunks, resources.pop_all())
@@ -98,6 +96,9 @@ class HttpChatTransport(ChatTransport):
         """aiohttp's own redirects would turn a POST into a GET, or carry keys to another origin."""
         redirects = 0
         while True:
+            # Let the loop notice pooled connections that the server has closed meanwhile.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
             try:
                 # aiohttp starts to count silence only once the body is written.
                 async with asyncio.timeout(self._head_timeout()):
@@ -120,6 +121,10 @@ class HttpChatTransport(ChatTransport):
             response.release()
             url, redirects = target, redirects + 1
         raise failure
+
+    def _is_answer(self, media_type: str) -> bool:
+        """Whether a body of this type is a reply. Any other ends up quoted in an error."""
+        return media_type == EVENT_STREAM
 
     def _head_timeout(self) -> float | None:
         connect, idle = self._timeout.connect, self._timeout.sock_read

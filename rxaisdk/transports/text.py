@@ -26,18 +26,19 @@ class TextStreamChatTransport(HttpChatTransport):
     """As `HttpChatTransport`, but the response is UTF-8 text, which becomes one text part."""
 
     async def send(self, request: ChatRequest) -> ChatResponse:
-        return _as_events(await super().send(request))
+        return self._as_events(await super().send(request))
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         response = await super().reconnect(request)
-        return response and _as_events(response)
+        return response and self._as_events(response)
 
+    def _is_answer(self, media_type: str) -> bool:
+        return media_type != "text/html"  # A login page. Left as it is, the chat refuses it.
 
-def _as_events(response: ChatResponse) -> ChatResponse:
-    # A login page is not an answer: left as it is, the chat refuses it.
-    if not is_success(response.status_code) or media_type(response.headers) == "text/html":
+    def _as_events(self, response: ChatResponse) -> ChatResponse:
+        if is_success(response.status_code) and self._is_answer(media_type(response.headers)):
+            return with_body(response, _events(response.body), response.headers | STREAM_HEADERS)
         return response
-    return with_body(response, _events(response.body), response.headers | STREAM_HEADERS)
 
 
 async def _events(body: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:

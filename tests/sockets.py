@@ -1,0 +1,84 @@
+"""A loopback server that writes raw bytes, to misbehave in ways that a real one will not."""
+
+import asyncio
+from contextlib import suppress
+from http import HTTPStatus
+from typing import NamedTuple
+
+from .helpers import HEADERS, reply, sse
+
+
+class Request(NamedTuple):
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+
+
+def head(status=200, headers=HEADERS, *, is_chunked=True):
+    framing = {"transfer-encoding": "chunked"} if is_chunked else {"connection": "close"}
+    fields = "".join(f"{name}: {text}\r\n" for name, text in (headers | framing).items())
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{fields}\r\n".encode()
+
+
+def chunked(data, *, end=True):
+    return (b"%x\r\n%s\r\n" % (len(data), data) if data else b"") + b"0\r\n\r\n" * end
+
+
+def response(body=None, status=200, headers=HEADERS):
+    return head(status, headers) + chunked(sse(*reply("Fine")) if body is None else body)
+
+
+KEEP_OPEN = True
+
+
+class RawServer:
+    """Calls `handle(request, writer)`, and then closes unless that returns KEEP_OPEN."""
+
+    def __init__(self, handle):
+        self.requests, self.connections = [], 0
+        self.got_request = asyncio.Event()
+        self._handle, self._tasks = handle, set()
+
+    @classmethod
+    def answering(cls, *answers, keep_open=False):
+        """It gives `answers` in turn, and after them a good reply."""
+        left = iter(answers)
+
+        async def handle(request, writer):
+            writer.write(next(left, response()))
+            return keep_open
+
+        return cls(handle)
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.origin = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.url = f"{self.origin}/chat"
+        return self
+
+    async def __aexit__(self, *exc_info):
+        self._server.close()
+        await self.all_closed()
+
+    async def all_closed(self):
+        """Wait until the client has closed each connection: one that leaks fails the test."""
+        await asyncio.wait_for(asyncio.gather(*self._tasks), 10)
+
+    async def _serve(self, reader, writer):
+        self._tasks.add(asyncio.current_task())
+        self.connections += 1
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+                headers = {
+                    name.lower(): text for name, text in (line.split(": ", 1) for line in lines)
+                }
+                body = await reader.readexactly(int(headers.get("content-length", 0)))
+                self.requests.append(Request(*first.split()[:2], headers, body))
+                self.got_request.set()
+                if not await self._handle(self.requests[-1], writer):
+                    break
+        writer.close()
+        with suppress(ConnectionError):
+            await writer.wait_closed()

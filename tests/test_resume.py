@@ -1,0 +1,286 @@
+"""Resuming by hand and by itself, from servers that replay and servers that continue."""
+
+import asyncio
+
+import pytest
+
+from rxaisdk import (
+    ApprovalDecision,
+    ChatConnectionError,
+    ChatController,
+    ChatResponse,
+    Reconnect,
+    UIMessage,
+    read_message,
+)
+from rxaisdk import operators as ai
+from rxaisdk.testing import ScriptedTransport
+from rxaisdk.transports import HttpChatTransport
+
+from .helpers import (
+    ANSWERED,
+    ASKING,
+    DONE,
+    FINISH,
+    START,
+    STEP,
+    USER,
+    Wire,
+    ask,
+    call,
+    calls,
+    collect,
+    data,
+    delta,
+    output,
+    reply,
+    run_in_virtual_time,
+    scripted,
+    settle,
+    sse,
+    start,
+    streamed_input,
+    text,
+    texts,
+)
+from .sockets import RawServer, chunked, head
+
+CUT = ConnectionResetError()
+PING = data("ping", 1, transient=True)
+FIRST = [
+    data("status", "on", transient=True),
+    start("m"),
+    STEP,
+    *text("Hm", "m", kind="reasoning"),
+    *text("a", "a", "b"),
+    PING,
+    PING,
+    data("job", 1, id="j"),
+    data("job", 2, id="j"),
+    *streamed_input('{"n"', ":1}"),
+    call(input={"n": 1}),
+    ask(),
+    call("l", "local"),
+    FINISH,
+    DONE,
+]
+SECOND = [
+    start("m"),
+    output(preliminary=True),
+    PING,
+    output(),
+    STEP,
+    *text("c", "d"),
+    data("job", 3, id="j"),
+    FINISH,
+    DONE,
+]
+
+
+async def converse(cut, replays):
+    """A turn with an approval and a client tool, whose connection breaks after event `cut`."""
+    posts, runs = [], []
+
+    async def handle(request, writer):
+        if request.method == "POST":
+            posts.append(request)
+        chunks = [FIRST, SECOND][len(posts) - 1]
+        at = cut - len(FIRST) * (len(posts) - 1)
+        breaks = 0 <= at < len(chunks) and request.method == "POST"
+        sent = (
+            chunks[:at]
+            if breaks
+            else chunks[at:]
+            if request.method == "GET" and not replays
+            else chunks
+        )
+        writer.write(head() + chunked(sse(*sent), end=not breaks))
+
+    async with (
+        RawServer(handle) as server,
+        ChatController(
+            HttpChatTransport(server.url),
+            reconnect=Reconnect(delay=0),
+            tools={"local": runs.append},
+        ) as chat,
+    ):
+        heard = [collect(source) for source in (chat.data_events, chat.approvals, chat.events)]
+        shown = collect(chat.snapshots.map(lambda snapshot: "".join(texts(snapshot))))
+        finishes = collect(chat.finishes)
+        chat.approvals.subscribe(chat.approve)
+        message = (await chat.send_text("Hi")).raise_for_error().messages[1:]
+    assert all(after.startswith(before) for before, after in zip(shown, shown[1:], strict=False))
+    heard[2] = [event for event in heard[2] if event.type != "[DONE]"]
+    return message, heard, runs, len(posts), len(finishes)
+
+
+@pytest.mark.parametrize("replays", [True, False])
+async def test_a_cut_at_any_event_changes_nothing(replays):
+    whole = await converse(-1, replays)
+    assert (whole[0][0].text, whole[2:]) == ("aabcd", ([{}], 2, 1))
+    for cut in range(len(FIRST) + len(SECOND)):
+        assert await converse(cut, replays) == whole, cut
+
+
+async def cut_and_resume(first, *resumes, **options):
+    chat, _ = scripted([*first, CUT], resumes=resumes, **options)
+    deltas, pings = collect(chat.events.pipe(ai.text_deltas())), collect(chat.data_events)
+    assert (await chat.send_text("Hi")).status == "error"
+    for _ in resumes:
+        await chat.resume_stream()
+    return chat.snapshot, "".join(deltas), [event.data for event in pings]
+
+
+async def test_a_replay_may_merge_deltas_and_drop_transient_data():
+    first = [START, PING, *text("a", "b")[:-1]]
+    snapshot, deltas, pings = await cut_and_resume(first, [START, *text("abc", "d"), PING, FINISH])
+    assert (texts(snapshot), deltas, pings) == (["Hi", "abcd"], "abcd", [1, 1])
+
+
+async def test_a_replay_that_is_cut_in_its_turn_loses_nothing():
+    whole = reply("a", "b", "c")
+    snapshot, deltas, _ = await cut_and_resume(whole[:5], [*whole[:4], CUT])
+    assert (texts(snapshot), snapshot.status) == (["Hi", "ab"], "error")
+    snapshot, deltas, _ = await cut_and_resume(whole[:5], [*whole[:4], CUT], whole)
+    assert (texts(snapshot), deltas) == (["Hi", "abc"], "abc")
+
+
+async def test_a_replay_that_differs_wins_but_an_empty_one_does_not():
+    first = reply("a long beginning")[:4]
+    assert texts((await cut_and_resume(first, reply("other")))[0]) == ["Hi", "other"]
+    assert texts((await cut_and_resume(first, [START, FINISH]))[0]) == ["Hi", "a long beginning"]
+
+
+async def test_a_stream_with_no_start_is_a_replay_if_it_repeats_the_first_event():
+    snapshot, deltas, _ = await cut_and_resume(text("a")[:2], text("a", "b"))
+    assert (texts(snapshot), deltas) == (["Hi", "ab"], "ab")
+
+
+async def test_resume_is_replay_false_continues_after_a_start():
+    snapshot, *_ = await cut_and_resume(
+        [START, delta("a")], [START, delta("b"), FINISH], resume_is_replay=False
+    )
+    assert texts(snapshot) == ["Hi", "ab"]
+
+
+async def test_with_nothing_to_resume_nothing_changes():
+    chat, _ = scripted([delta("a"), CUT])
+    failed = await chat.send_text("Hi")
+    seen, finishes = collect(chat.snapshots), collect(chat.finishes)
+    assert await chat.resume_stream() == failed
+    assert (seen, finishes) == ([failed], [])
+
+
+@pytest.mark.parametrize("opening", [[start("new")], [data("title", 1), start("new")], [START]])
+@pytest.mark.parametrize("loaded", [True, False])
+async def test_another_answer_leaves_the_previous_one_untouched(opening, loaded):
+    old = [start("old"), *text("first"), FINISH]
+    chat, _ = scripted(old, resumes=[[*opening, *text("fi", "nal"), FINISH]])
+    chat.seed_messages([USER, read_message(sse(*old))]) if loaded else await chat.send_text("Hi")
+    before = chat.snapshot.messages
+    deltas = collect(chat.events.pipe(ai.text_deltas()))
+    snapshot = await chat.resume_stream()
+    assert snapshot.messages[:2] == before
+    assert (texts(snapshot)[2:], "".join(deltas)) == (["final"], "final")
+
+
+async def test_a_replay_of_a_finished_answer_or_of_an_earlier_one_delivers_nothing():
+    old = [start("old"), PING, *ASKING[1:]]
+    chat, _ = scripted(old, [CUT], resumes=[old, old])
+    await chat.send_text("1")
+    chat.add_tool_approval_response("ok-c", True)
+    before, events = chat.snapshot, collect(chat.events)
+    assert await chat.resume_stream() == before
+    failed = await chat.send_text("2")
+    assert (await chat.resume_stream() == failed, events) == (True, [])
+
+
+@pytest.mark.parametrize("whole_message", [True, False])
+@pytest.mark.parametrize("opening", [[output()], [call(), output()], []])
+async def test_a_new_process_resumes_in_the_middle_of_a_continuation(whole_message, opening):
+    first = [start("m"), STEP, *text("One. "), call(), *([ask()] if opening else [output()])]
+    second = [*opening, STEP, *text("Tw", "o."), FINISH]
+    saved = read_message(sse(*first, *second[:-3], FINISH))
+    replay = [*first, *second] if whole_message else [start("m"), *second]
+    chat, _ = scripted(messages=[USER, UIMessage.from_json(saved.to_json())], resumes=[replay])
+    shown = collect(chat.snapshots.map(lambda snapshot: snapshot.messages[-1].text))
+    snapshot = await chat.resume_stream()
+    assert set(shown) == {"One. Tw", "One. Two."}
+    assert snapshot.messages[1:] == (read_message(sse(*first, *second)),)
+
+
+async def test_two_resumes_leave_one_reader_and_stop_closes_it():
+    wire = Wire()
+    chat = ChatController(wire, messages=[USER])
+    both = asyncio.gather(chat.resume_stream(), chat.resume_stream())
+    await wire.write(START, delta("a"))
+    chat.stop()
+    assert [texts(snapshot) for snapshot in await both] == [["Hi", "a"]] * 2
+    assert (len(wire.resumes), wire.open) == (1, [])
+
+
+async def test_an_answer_given_after_a_cut_goes_out_once_the_resume_ends_cleanly():
+    chat, transport = scripted([*ASKING[:-1], CUT], ANSWERED, resumes=[ASKING])
+    await chat.send_text("Hi")
+    await chat.respond_to_approvals([ApprovalDecision("ok-c", True)])
+    assert calls((await chat.resume_stream()).messages)[0].approval.approved
+    assert texts(await chat.continue_turn()) == ["Hi", "Done"]
+
+
+async def empty():
+    return
+    yield
+
+
+def reconnecting(resume, **options):
+    """The end of a turn that is cut, and the times at which the chat tried to resume it."""
+    times = []
+
+    def on_resume(request):
+        times.append(asyncio.get_running_loop().time())
+        return resume(len(times))
+
+    transport = ScriptedTransport([[START, delta("a"), CUT]], resumes=on_resume)
+    chat = ChatController(transport, reconnect=Reconnect(attempts=4, delay=1), **options)
+    snapshot, _ = run_in_virtual_time(chat.send_text("Hi"))
+    assert len(transport.requests) == 1
+    return snapshot, [after - before for before, after in zip([0, *times], times, strict=False)]
+
+
+def test_reconnect_backs_off_with_jitter_and_then_keeps_the_error_of_the_cut():
+    stops = []
+    snapshot, pauses = reconnecting(
+        lambda _: ChatResponse(503, {}, empty()), on_stop=lambda: stops.append(1)
+    )
+    assert len(pauses) == 4
+    assert all(2**n / 2 <= pause < 2**n for n, pause in enumerate(pauses))
+    assert (type(snapshot.error), texts(snapshot), stops) == (ChatConnectionError, ["Hi", "a"], [])
+
+
+def test_reconnect_honours_retry_after():
+    busy = ChatResponse(429, {"Retry-After": "40"}, empty())
+    snapshot, pauses = reconnecting(lambda n: busy if n == 1 else [delta("b"), FINISH])
+    assert (pauses[1], texts(snapshot)) == (pytest.approx(40), ["Hi", "ab"])
+
+
+@pytest.mark.parametrize("answer", [None, ChatResponse(401, {}, empty())])
+def test_reconnect_gives_up_at_once_when_it_is_pointless(answer):
+    snapshot, pauses = reconnecting(lambda _: answer)
+    assert (len(pauses), type(snapshot.error)) == (1, ChatConnectionError)
+
+
+def test_progress_earns_new_attempts():
+    snapshot, _ = reconnecting(lambda n: [delta("b"), CUT if n < 9 else FINISH])
+    assert texts(snapshot.raise_for_error()) == ["Hi", "a" + "b" * 9]
+
+
+async def test_stop_ends_the_backoff_and_tells_the_app():
+    stops = []
+    chat, transport = scripted(
+        [delta("a"), CUT], reconnect=Reconnect(delay=99), on_stop=lambda: stops.append(1)
+    )
+    turn = asyncio.create_task(chat.send_text("Hi"))
+    await settle()
+    assert chat.snapshot.status == "streaming"
+    chat.stop()
+    assert ((await turn).status, transport.resume_requests, stops) == ("ready", [], [1])

@@ -123,7 +123,7 @@ async def test_user_text_goes_with_the_last_answer_and_settles_nothing():
 
 
 async def test_an_approval_can_be_inferred_at_the_finish():
-    chat, transport = scripted(
+    chat, _transport = scripted(
         [call(), call("p", providerExecuted=True), FINISH], ANSWERED, infer_approval_on_finish=True
     )
     (approval,) = (await chat.send_text("Hi")).pending_approvals

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import threading
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 from reactivex import operators as ops
@@ -114,7 +114,7 @@ async def test_there_is_one_snapshot_for_each_change_and_every_event_is_delivere
     )
     snapshots, events, data_events = map(collect, (chat.snapshots, chat.events, chat.data_events))
     await chat.send_text("Hi")
-    assert all(before != after for before, after in zip(snapshots, snapshots[1:], strict=False))
+    assert all(before != after for before, after in pairwise(snapshots))
     assert [message.id for message in snapshots[-1].messages][1:] == ["m"]
     assert len(events) == 12
     assert [event.name for event in data_events] == ["early", "ping", "ping"]

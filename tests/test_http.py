@@ -113,7 +113,7 @@ from rxaisdk import ChatController
 from rxaisdk.transports import HttpChatTransport
 
 chat = ChatController(HttpChatTransport(sys.argv[1]))
-chat.events.filter(lambda event: getattr(event, "delta", "") == "Stop").subscribe(lambda _: chat.stop())
+chat.events.subscribe(lambda event: getattr(event, "delta", "") == "Stop" and chat.stop())
 for text in "12":
     print(asyncio.run(chat.send_text(text)).messages[-1].text)
 """

@@ -56,7 +56,11 @@ def test_every_kind_of_part_is_shown():
 
 
 def test_model_text_stays_text_and_nothing_is_fetched():
-    markdown = f"{EVIL}\n\n[a](javascript:alert(1)) [b](/api/kernels) [c](//host) ![d](https://example.com/d.png) ![e](data:image/png;base64,AA) [f](https://example.com/f)\n\n```{EVIL}\n```"
+    markdown = (
+        f"{EVIL}\n\n[a](javascript:alert(1)) [b](/api/kernels) [c](//host)"
+        " ![d](https://example.com/d.png) ![e](data:image/png;base64,AA)"
+        f" [f](https://example.com/f)\n\n```{EVIL}\n```"
+    )
     html = html_of(
         *text(markdown),
         *text(EVIL, kind="reasoning"),
@@ -100,7 +104,8 @@ def test_a_renderer_replaces_a_card_and_only_html_objects_are_trusted():
 
 async def test_the_widget_renders_streaming_markdown_as_it_would_the_whole():
     wire = Wire()
-    source = "# T\n\n1. a\n\n2. b\n\n```py\nx\n\ny\n```\n\n| a |\n|---|\n| 1 |\n\nend\nline\n===\n\n> q\n\nlast"
+    source = "# T\n\n1. a\n\n2. b\n\n```py\nx\n\ny\n```\n\n"
+    source += "| a |\n|---|\n| 1 |\n\nend\nline\n===\n\n> q\n\nlast"
     async with ChatController(wire) as chat:
         widget = ChatWidget(chat, interval=0)
         widget.input.value = "Hi"

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -245,9 +245,7 @@ class Races(RuleBasedStateMachine):
                 [],
             )
             flags = [snapshot.is_streaming for snapshot in self.snapshots]
-            ends = sum(
-                before and not after for before, after in zip(flags, flags[1:], strict=False)
-            )
+            ends = sum(before and not after for before, after in pairwise(flags))
             assert len(self.finishes) == ends + self.restarts
         finally:
             for name in "rxaisdk", "asyncio":

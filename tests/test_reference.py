@@ -1,4 +1,4 @@
-"""This client against the TypeScript reference: its fixtures, its client, and real servers' bytes."""
+"""This client against the reference: its fixtures, its client, and real servers' bytes."""
 
 import json
 import subprocess

@@ -1,6 +1,7 @@
 """Resuming by hand and by itself, from servers that replay and servers that continue."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -109,7 +110,7 @@ async def converse(cut, replays):
         finishes = collect(chat.finishes)
         chat.approvals.subscribe(chat.approve)
         message = (await chat.send_text("Hi")).raise_for_error().messages[1:]
-    assert all(after.startswith(before) for before, after in zip(shown, shown[1:], strict=False))
+    assert all(after.startswith(before) for before, after in itertools.pairwise(shown))
     heard[2] = [event for event in heard[2] if event.type != "[DONE]"]
     return message, heard, runs, len(posts), len(finishes)
 
@@ -220,7 +221,7 @@ async def test_two_resumes_leave_one_reader_and_stop_closes_it():
 
 
 async def test_an_answer_given_after_a_cut_goes_out_once_the_resume_ends_cleanly():
-    chat, transport = scripted([*ASKING[:-1], CUT], ANSWERED, resumes=[ASKING])
+    chat, _transport = scripted([*ASKING[:-1], CUT], ANSWERED, resumes=[ASKING])
     await chat.send_text("Hi")
     await chat.respond_to_approvals([ApprovalDecision("ok-c", True)])
     assert calls((await chat.resume_stream()).messages)[0].approval.approved

@@ -73,5 +73,9 @@ class _Throttle(Stage[T, T]):
         self.cancel_timer()
         held, self._held = self._held, None
         if held:
-            self._quiet_until = now(self.scheduler) + self._seconds
+            began = now(self.scheduler)
+            self._quiet_until = began + self._seconds
             self.emit(held[0])
+            # After a slow subscriber, still leave a pause, or it would get every value.
+            ended = now(self.scheduler)
+            self._quiet_until = max(self._quiet_until, ended + min(self._seconds, ended - began))

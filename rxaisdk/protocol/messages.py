@@ -8,7 +8,6 @@ import attrs
 from .codec import WireValue, copy_json, invalid, reader
 from .errors import ChatLimitError
 from .parts import TextUIPart, UIPart
-from .text import well_formed
 from .typed import structure
 from .value import value
 
@@ -31,7 +30,7 @@ class UIMessage(WireValue):
     @property
     def text(self) -> str:
         """The text parts, joined."""
-        return well_formed("".join(p.text for p in self.parts if isinstance(p, TextUIPart)))
+        return "".join([part.text for part in self.parts if isinstance(part, TextUIPart)])
 
     def metadata_as(self, cls: type[T]) -> T | None:
         """The metadata as `cls`, or None when there is none."""

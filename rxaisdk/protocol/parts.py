@@ -11,6 +11,7 @@ import attrs
 from .codec import KEEPS_NULL, OFF_WIRE, FieldError, ProviderMetadata, WireValue, converter, reader
 from .jsontext import loads_partial
 from .lazy import Buffered, copied_on_read
+from .text import well_formed
 from .typed import exactly, structure
 from .value import changed, value
 
@@ -323,6 +324,8 @@ _TOOL_STATES = tuple(ToolState)
 
 def read_part(kind: str, data: dict[str, Any]) -> UIPart:
     """Read a part of type `kind` from its other keys."""
+    if kind in ("text", "reasoning") and type(data.get("text")) is str:
+        data["text"] = well_formed(data["text"])  # JavaScript stores half an emoji after a stop.
     if cls := _BY_TYPE.get(kind):
         return reader(cls)(data)
     if kind == "reasoning-file":

@@ -2,18 +2,15 @@
 
 import re
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls but tab and newline, and the overrides that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def _has_surrogates(text: str) -> bool:
-    return not text.isascii() and _SURROGATE.search(text) is not None
-
-
 def well_formed(text: str, errors: str = "replace") -> str:
     """Join surrogate pairs. A lone half becomes U+FFFD, unless `errors` is "surrogatepass"."""
-    if _has_surrogates(text):
+    try:
+        text.encode()
+    except UnicodeEncodeError:
         return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", errors)
     return text
 

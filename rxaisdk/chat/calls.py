@@ -71,11 +71,11 @@ def settle(messages: Messages) -> Messages:
             return part
         if part.approval and not part.approval.approved:
             denied = changed(part.approval, approved=False)
-            return moved(part, ToolState.OUTPUT_DENIED, approval=denied)
+            return moved(part, ToolState.OUTPUT_DENIED, {"approval": denied})
         # Providers refuse a call that has no input at all.
         arguments = {} if part.input is None and "input" not in part.extra else part.input
         reason = "The call did not finish: the user sent a new message."
-        return moved(part, ToolState.OUTPUT_ERROR, input=arguments, error_text=reason)
+        return moved(part, ToolState.OUTPUT_ERROR, {"input": arguments, "error_text": reason})
 
     closed = []
     for message in messages[start:]:

@@ -293,7 +293,7 @@ class ChatController:
     ) -> UIMessage:
         if not isinstance(text, str):
             raise TypeError(f"text must be a str, not {type(text).__name__}")
-        if isinstance(files, str | bytes):
+        if isinstance(files, (str, bytes)):
             raise TypeError("files must be a list of paths or of FileUIPart")
         parts: list[UIPart] = [_file_part(file) for file in files]
         if text or not parts:

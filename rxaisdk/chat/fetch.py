@@ -5,13 +5,13 @@ import random
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from reactivex import Observable, abc
+from reactivex import abc
 from reactivex.disposable import Disposable
 
 from ..operators import parse_events, sse_lines
 from ..operators.metrics import mark_first_event
+from ..operators.stage import Inlet
 from ..protocol import (
     ChatError,
     ChatHttpError,
@@ -30,6 +30,7 @@ from .state import Announce, ChatState, Command, Fetch
 from .transport import ChatResponse, as_chat_error, close_body
 
 _LONGEST_RETRY_AFTER = 600.0
+_LAST_WORDS = {DoneEvent, ErrorEvent}
 
 
 class _NothingToResumeError(Exception):
@@ -73,11 +74,12 @@ class Fetcher:
 
     def show(self, event: UIStreamEvent) -> None:
         received = self.received
-        if not received.count:
+        if received.first is None:
             mark_first_event(event, asyncio.get_running_loop().time() - self._asked_at)
         received.add(event)
-        self._push(event)
-        if type(event) is DoneEvent or type(event) is ErrorEvent:
+        push = self._push
+        push(event)
+        if type(event) in _LAST_WORDS:
             self._await_close()
 
     def announce(self, event: UIStreamEvent) -> None:
@@ -174,12 +176,6 @@ class Fetcher:
     def _open_pipeline(
         self, resumption: Resumption | None, on_error: Callable[[Exception], None]
     ) -> abc.ObserverBase[bytes]:
-        inlets: list[abc.ObserverBase[bytes]] = []
-
-        def subscribe(observer: abc.ObserverBase[bytes], _: Any = None) -> abc.DisposableBase:
-            inlets.append(observer)
-            return Disposable()
-
         def on_resumed_event(event: UIStreamEvent) -> None:
             assert resumption
             try:
@@ -187,15 +183,16 @@ class Fetcher:
             except (ChatError, StaleStreamError) as error:
                 self._subscription.dispose()
                 on_error(error)
-            if isinstance(event, DoneEvent | ErrorEvent):
+            if type(event) in _LAST_WORDS:
                 self._await_close()
 
         limits = self.settings.limits
-        events = Observable(subscribe).pipe(sse_lines(limits=limits), parse_events(limits=limits))
+        body = Inlet[bytes]()
+        events = body.pipe(sse_lines(limits=limits), parse_events(limits=limits))
         self._subscription = events.subscribe(
             on_resumed_event if resumption else self.show, on_error
         )
-        return inlets[0]
+        return body.observer
 
     async def _pump(
         self, response: ChatResponse, source: abc.ObserverBase[bytes], errors: list[Exception]

@@ -1,16 +1,16 @@
 """The chat's one scan, and what hangs on it: the job that runs, and the subscribers."""
 
-import copy
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from reactivex import Observable, abc
-from reactivex.disposable import Disposable, SingleAssignmentDisposable
+import attrs
+from reactivex import Observable, Observer, abc
+from reactivex.disposable import SingleAssignmentDisposable
 
 from ..operators.clock import hand_over, running_loop
-from ..operators.stage import scan
+from ..operators.stage import Inlet, join, scan
 from ..protocol import (
     ChatSnapshot,
     DataEvent,
@@ -20,7 +20,6 @@ from ..protocol import (
     apply_event,
 )
 from ..protocol.snapshot import looks_different
-from ..protocol.value import Value
 from . import turns
 from .delivery import Channel, guarded
 from .jobs import Jobs
@@ -31,8 +30,8 @@ from .values import ChatFinishDetails
 
 T = TypeVar("T")
 
-Step = tuple[ChatState, ChatSnapshot, Any]
-"""The state, the snapshot, and what led here: an event, None for a command, or its exception.
+Step = tuple[ChatState, ChatSnapshot, UIStreamEvent | None]
+"""The state, the snapshot, and the event that led here, if it was no command.
 
 The snapshot stands beside the state so that an event need not copy the state.
 """
@@ -41,17 +40,16 @@ The snapshot stands beside the state so that an event need not copy the state.
 def reduce(step: Step, item: Any) -> Step:
     """The reducer of the scan. It must not raise: that would end the chat's observables."""
     chat, snapshot, _ = step
-    if isinstance(item, Value):
+    if not callable(item):
         try:
-            return chat, apply_event(snapshot, item, chat.settings.merge_metadata), item  # type: ignore[arg-type]
+            return chat, apply_event(snapshot, item, chat.settings.merge_metadata), item
         except Exception as error:
             item = partial(_refuse_event, event=item, error=error)
-    edited = copy.copy(chat)
-    edited.snapshot, edited.effects = snapshot, []
+    edited = attrs.evolve(chat, snapshot=snapshot, effects=[], refusal=None)
     try:
         item(edited)
     except Exception as error:
-        return chat, snapshot, error
+        return attrs.evolve(chat, effects=[], refusal=error), snapshot, None
     turns.show_queue(edited)
     return edited, edited.snapshot, None
 
@@ -62,10 +60,11 @@ def _refuse_event(chat: ChatState, event: Any, error: Exception) -> None:
     turns.end_response(chat, as_chat_error(error, "merge_metadata").at_event(chat.received.count))
 
 
-class Pipeline:
+class Pipeline(Observer[Step]):
     """Commands change the state at once. Only their delivery waits, for the one under way."""
 
     def __init__(self, chat: ChatState) -> None:
+        super().__init__()
         self.loop = running_loop()
         self.snapshots = Channel[ChatSnapshot](lambda: [self._shown])
         self.events = Channel[UIStreamEvent]()
@@ -73,19 +72,17 @@ class Pipeline:
         self.approvals = Channel[PendingApproval](lambda: list(self._open_approvals.values()))
         self.finishes = Channel[ChatFinishDetails]()
         self.stops = Channel[None]()
-        self._step: Step = (chat, chat.snapshot, None)
+        self._step = cast(Step, (chat, chat.snapshot, None))
         self._shown = chat.snapshot
         self._open_approvals: dict[tuple[str, str], PendingApproval] = {}
         self._outbox: deque[Step] = deque()
         self._delivering = False
         self._refusal: Exception | None = None
         self._announce_approvals()
-        Observable(self._connect).pipe(scan(reduce, self._step)).subscribe(self._on_step)
+        inputs = Inlet[Any]()
+        join(inputs.pipe(scan(reduce, self._step)), self)
+        self._push = inputs.observer.on_next
         self.jobs = Jobs(self._push, lambda: self._step[1])
-
-    def _connect(self, observer: abc.ObserverBase[Any], _: Any = None) -> abc.DisposableBase:
-        self._push = observer.on_next
-        return Disposable()
 
     @property
     def snapshot(self) -> ChatSnapshot:
@@ -105,11 +102,11 @@ class Pipeline:
         def subscribe(observer: abc.ObserverBase[T], _: Any = None) -> abc.DisposableBase:
             subscription = SingleAssignmentDisposable()
 
-            def join() -> None:
+            def add() -> None:
                 subscription.disposable = self.in_order(lambda: channel.add(observer))
 
-            if not hand_over(self.loop, join):
-                join()
+            if not hand_over(self.loop, add):
+                add()
             return subscription
 
         return Observable(subscribe)
@@ -122,40 +119,43 @@ class Pipeline:
         try:
             return action()
         finally:
-            self._deliver(self._outbox.popleft() if self._outbox else None)
+            self._delivering = False
+            if self._outbox:
+                self._deliver(self._outbox.popleft())
 
-    def _on_step(self, step: Step) -> None:
-        chat, _, cause = step
-        if isinstance(cause, Exception):
-            self._refusal = cause
-            return
+    def on_next(self, step: Step) -> None:
         self._step = step
-        if cause is None:
-            self.jobs.follow(chat)
+        if step[2] is None:
+            if step[0].refusal:
+                self._refusal = step[0].refusal
+                return
+            self.jobs.follow(step[0])
         if self._delivering:
             self._outbox.append(step)
         else:
             self._deliver(step)
 
-    def _deliver(self, step: Step | None) -> None:
+    def _deliver(self, step: Step) -> None:
         """Deliver `step`, and then the steps that subscribers set off meanwhile."""
         self._delivering = True
         try:
-            while step:
+            while True:
                 chat, snapshot, event = step
-                if event is not None and (self.events.observers or self.data_events.observers):
-                    self._announce(event)
-                shown, self._shown = self._shown, snapshot
+                shown = self._shown
                 if event is None:
+                    self._shown = snapshot
                     self._deliver_command(chat, shown)
                 else:
-                    if looks_different(shown, snapshot):
+                    if self.events.observers or self.data_events.observers:
+                        self._announce(event)
+                    self._shown = snapshot
+                    if snapshot._reply is not shown._reply or snapshot._frame is not shown._frame:
                         self.snapshots.emit(snapshot)
-                    if type(event) is ToolApprovalRequestEvent or (
-                        self._open_approvals and type(event) not in DELTA_FIELDS
-                    ):
-                        self._announce_approvals()
-                step = self._outbox.popleft() if self._outbox else None
+                    if self._open_approvals or type(event) is ToolApprovalRequestEvent:
+                        self._announce_approvals(event)
+                if not self._outbox:
+                    return
+                step = self._outbox.popleft()
         finally:
             self._delivering = False
 
@@ -175,7 +175,9 @@ class Pipeline:
         if type(event) is DataEvent:
             self.data_events.emit(event)
 
-    def _announce_approvals(self) -> None:
+    def _announce_approvals(self, cause: UIStreamEvent | None = None) -> None:
+        if type(cause) in DELTA_FIELDS or type(cause) is DataEvent:
+            return
         known = self._open_approvals
         pending = {(a.approval_id, a.tool_call_id): a for a in self._shown.pending_approvals}
         self._open_approvals = {key: approval for key, approval in pending.items() if key in known}

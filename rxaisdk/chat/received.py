@@ -49,14 +49,17 @@ class Received:
         self.transient = array("q")
 
     def add(self, event: Any) -> None:
-        if not self.count:
+        if self.first is None:
             self.first = event
         self.count += 1
-        if field := DELTA_FIELDS.get(type(event)):
-            self.characters += len(getattr(event, field))
+        kind = type(event)
+        if kind is TextDeltaEvent or kind is ReasoningDeltaEvent:
+            self.characters += len(event.delta)
+        elif kind is ToolInputDeltaEvent:
+            self.characters += len(event.input_text_delta)
         elif is_transient(event):
             self.transient.append(fingerprint(event))
         else:
             self.lasting.append(fingerprint(event))
-            if type(event) is StartEvent and self.message_id is None:
+            if kind is StartEvent and self.message_id is None:
                 self.message_id = event.message_id

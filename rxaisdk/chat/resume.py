@@ -31,7 +31,7 @@ from ..protocol import (
 from ..protocol.draft import Draft
 from ..protocol.jsontext import deep_merge
 from ..protocol.reducer import MergeMetadata, apply_rule, stream_error
-from ..protocol.snapshot import awaiting_reply, reply_of, rewound, with_progress
+from ..protocol.snapshot import assemble, awaiting_reply, reply_of, rewound
 from ..protocol.tool_rules import UnknownCallError
 from ..protocol.value import changed
 from .calls import has_result
@@ -182,7 +182,7 @@ class _Replay:
             return self._try_next_start()
         # A replay may leave out events, so something new shows that it has passed them all.
         moved_on = news is not None and not is_transient(news) and not isinstance(news, StartEvent)
-        is_over = moved_on and isinstance(event, FinishEvent | AbortEvent | DoneEvent)
+        is_over = moved_on and isinstance(event, (FinishEvent, AbortEvent, DoneEvent))
         if is_over or not (behind or self._characters or (self._lasting and not moved_on)):
             self._adopt()
         if news:
@@ -258,7 +258,7 @@ def _possible_bases(shown: UIMessage) -> Iterator[UIMessage]:
 def _outline(message: UIMessage) -> Iterator[tuple[str, str]]:
     """What each part is, and its text."""
     for part in message.parts:
-        if isinstance(part, TextUIPart | ReasoningUIPart):
+        if isinstance(part, (TextUIPart, ReasoningUIPart)):
             yield part.type, part.text
         elif isinstance(part, ToolUIPart):
             yield part.tool_call_id, ""
@@ -285,5 +285,5 @@ def _adopt(current: ChatSnapshot, shadow: ChatSnapshot) -> ChatSnapshot:
         return shadow
     if reply_of(current).parts and not reply_of(shadow).parts:
         # An empty replay is no reason to drop what had arrived.
-        return with_progress(current, **shadow._progress._asdict())
+        return assemble(current._frame, shadow._progress, current._reply, current._blank)
     return apply_rule(shadow, _keep_answers, reply_of(current))

@@ -18,7 +18,8 @@ from .transport import ChatRequest, ChatTransport
 from .values import ChatFinishDetails, Reconnect
 
 
-class Settings(NamedTuple):
+@attrs.frozen(eq=False, repr=False)
+class Settings:
     transport: ChatTransport
     id: str
     new_id: Callable[[], str]
@@ -110,6 +111,8 @@ class ChatState:
     received: Received | None = None
     closed: bool = False
     effects: list[Effect] = attrs.Factory(list)
+    refusal: Exception | None = None
+    """What the last command raised."""
 
     @property
     def busy(self) -> bool:

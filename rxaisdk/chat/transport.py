@@ -138,7 +138,7 @@ def as_chat_error(error: BaseException, source: str = "the transport") -> ChatEr
     """Give a failure in code that is not ours the shape of the others."""
     if isinstance(error, ChatError):
         return error
-    kind = ChatConnectionError if isinstance(error, OSError | EOFError) else ChatError
+    kind = ChatConnectionError if isinstance(error, (OSError, EOFError)) else ChatError
     detail = excerpt(without_url_secrets(str(error)[:2000]), 200)
     wrapped = kind(f"{source} raised {type(error).__name__}{': ' if detail else ''}{detail}")
     wrapped.__cause__ = error

@@ -170,7 +170,7 @@ class TurnView:
     def _unprinted(self) -> Iterator[tuple[int, TextUIPart | ReasoningUIPart, str]]:
         for index, part in enumerate(self._parts()[self._cursor :], self._cursor):
             is_open = False
-            if isinstance(part, TextUIPart | ReasoningUIPart):
+            if isinstance(part, (TextUIPart, ReasoningUIPart)):
                 is_open = part.state == "streaming"
                 if text := part.text[self._printed.get(index, 0) :]:
                     yield index, part, text

@@ -46,9 +46,9 @@ class _Lanes:
         if event is None or (lane := self._lane(event, time)) is None:
             return
         lane.end = time
-        if isinstance(event, TextDeltaEvent | ReasoningDeltaEvent):
+        if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent)):
             self.first_tokens.setdefault(moment.turn, (asked, time))
-        if isinstance(event, TextDeltaEvent | ReasoningDeltaEvent | ToolInputDeltaEvent):
+        if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent, ToolInputDeltaEvent)):
             lane.ticks.append(time)
         elif lane.kind not in ("text", "reasoning") and not event.type.endswith("-start"):
             lane.marks.append(time)

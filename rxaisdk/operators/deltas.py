@@ -91,9 +91,9 @@ class _PartialJson(Stage[UIStreamEvent, Any]):
             self._unparsed += len(value.delta)
             if self._unparsed > self._parsed // 256:
                 self._parse()
-        elif isinstance(value, TextEndEvent | FinishEvent):
+        elif isinstance(value, (TextEndEvent, FinishEvent)):
             self._parse()
-        elif isinstance(value, StartEvent | StartStepEvent | ResetStepEvent | DoneEvent):
+        elif isinstance(value, (StartEvent, StartStepEvent, ResetStepEvent, DoneEvent)):
             self._parse()
             self._restart()
 

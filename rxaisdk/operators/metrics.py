@@ -100,7 +100,7 @@ class _Metrics(Stage[UIStreamEvent, TurnMetrics]):
         self._subscribed = None
         if self._response:
             self._response.add(value, time)
-        if isinstance(value, FinishEvent | AbortEvent | ErrorEvent | DoneEvent):
+        if isinstance(value, (FinishEvent, AbortEvent, ErrorEvent, DoneEvent)):
             self._trailing = not isinstance(value, DoneEvent)
             self.on_end(None)
 

@@ -111,7 +111,7 @@ class _Snapshots(Stage[UIStreamEvent, ChatSnapshot]):
         try:
             reader.feed(value)
         except Exception as error:
-            self.end(error)
+            self.on_error(error)
         else:
             if looks_different(before, reader.snapshot):
                 self.emit(reader.snapshot)

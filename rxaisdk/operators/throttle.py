@@ -29,7 +29,7 @@ def throttle(seconds: float, scheduler: abc.SchedulerBase | None = None) -> Oper
             observer: abc.ObserverBase[T], inherited: abc.SchedulerBase | None = None
         ) -> abc.DisposableBase:
             stage = _Throttle(observer, scheduler or inherited, seconds)
-            upstream = source.subscribe(stage.on_next, stage.end, stage.end, scheduler=inherited)
+            upstream = source.subscribe(stage, scheduler=inherited)
             return CompositeDisposable(upstream, Disposable(stage.cancel_timer))
 
         return Observable(subscribe)
@@ -59,10 +59,10 @@ class _Throttle(Stage[T, T]):
         elif self._cancel is None:
             self._cancel = call_later(self.scheduler, wait, self._release)
 
-    def end(self, error: Exception | None = None) -> None:
-        if not hand_over(self._loop, lambda: self.end(error)):
+    def on_error(self, error: Exception | None) -> None:
+        if not hand_over(self._loop, lambda: self.on_error(error)):
             self._release()
-            super().end(error)
+            super().on_error(error)
 
     def cancel_timer(self) -> None:
         cancel, self._cancel = self._cancel, None

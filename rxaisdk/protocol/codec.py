@@ -17,7 +17,7 @@ import cattrs
 from .errors import ChatProtocolError
 from .text import excerpt
 from .tolerance import tolerate
-from .typed import exactly, mismatch, unstructure
+from .typed import exactly, unstructure
 from .value import NO_EXTRA, Value, new, value
 
 W = TypeVar("W", bound="WireValue")
@@ -108,7 +108,7 @@ def _simplify(item: Any) -> Any:
         return str.__str__(item)
     if isinstance(item, Mapping):
         return dict(item)
-    return list(item) if isinstance(item, list | tuple) else unstructure(item)
+    return list(item) if isinstance(item, (list, tuple)) else unstructure(item)
 
 
 # ASCII output, since a lone surrogate can travel only as an escape.
@@ -126,14 +126,20 @@ def dumps(item: Any) -> str:
 # Reading
 
 
-class FieldError(ValueError):
-    """One or more (path, problem) pairs, on their way up to `decode`."""
+Problems = tuple[tuple[str, str], ...]
+"""Each is a path and what is wrong there."""
 
-    def __init__(self, problems: tuple[tuple[str, str], ...]) -> None:
+_UNKNOWN_KEY: tuple[Any, Any, int] = (None, None, 0)
+
+
+class FieldError(ValueError):
+    """Problems on their way up to `invalid`."""
+
+    def __init__(self, problems: Problems) -> None:
         self.problems = problems
 
 
-def _problems_at(step: str, error: ValueError) -> tuple[tuple[str, str], ...]:
+def _problems_at(step: str, error: ValueError) -> Problems:
     inner = error.problems if isinstance(error, FieldError) else (("", str(error)),)
     return tuple((step + path, problem) for path, problem in inner)
 
@@ -156,69 +162,78 @@ def _without_none(annotation: Any) -> Any:
     return annotation
 
 
-def _wire_hook(cls: type[W]) -> Callable[..., W]:
-    fields = attrs.fields_dict(cls)
-    required = {name: key for name, key, is_required in _keys(cls) if is_required}
-    # For each key: the field's name, its type, and 1 if it is required.
-    table: dict[str, tuple[Any, Any, int]] = {
-        key: (name, _without_none(fields[name].type), int(is_required))
-        for name, key, is_required in _keys(cls)
-    }
-    unknown: tuple[Any, Any, int] = (None, None, 0)
-    required_count = len(required)
+class _Reader:
+    """Reads one wire class. It takes `data` without the `type` that chose the class."""
 
-    def read_unusual(state: dict[str, Any], key: str, item: Any) -> None:
-        name, annotation, _ = table.get(key, unknown)
-        if name is None or (item is None and "keeps_null" in fields[name].metadata):
-            state.setdefault("extra", {})[key] = item
-        elif annotation is Any:
-            state[name] = None
-        elif item is None and name not in required:
-            tolerate(f"`{key}` is null", "Leave the key out (in pydantic: exclude_none=True).")
-        else:
-            state[name] = converter.structure(item, annotation)
+    def __init__(self, cls: type[WireValue]) -> None:
+        self._cls = cls
+        self._fields = attrs.fields_dict(cls)
+        self._required = {key: name for name, key, is_required in _keys(cls) if is_required}
+        self._required_count = len(self._required)
+        # For each key: the field's name, its type, and 1 if it is required.
+        self._table: dict[str, tuple[Any, Any, int]] = {
+            key: (name, _without_none(self._fields[name].type), int(is_required))
+            for name, key, is_required in _keys(cls)
+        }
 
-    def fill_in(state: dict[str, Any], name: str) -> None:
-        key, extra = required[name], state.get("extra", {})
-        if (alias := cls._aliases.get(key)) and type(extra.get(alias)) is str:
-            tolerate(f"`{alias}` stands in place of `{key}`", f"Rename it to `{key}`.")
-            state[name] = extra.pop(alias)
-        elif fields[name].type is Any:
-            tolerate(f"`{key}` is missing", f'Send `"{key}": null` when there is no value.')
-            state[name] = None
-        else:
-            raise ValueError("missing")
-
-    def structure(data: Any, _: Any = None) -> W:
-        if type(data) is not dict:
-            raise mismatch(dict, data)
-        instance = new(cls)
-        state = instance.__dict__
-        problems: tuple[tuple[str, str], ...] = ()
-        missing = required_count
+    def read(self, data: dict[str, Any]) -> Any:
+        instance = new(self._cls)
+        state, table, missing = instance.__dict__, self._table, self._required_count
+        problems: Problems = ()
         for key in data:
             item = data[key]
-            name, annotation, is_required = table.get(key, unknown)
+            name, annotation, is_required = table.get(key, _UNKNOWN_KEY)
             missing -= is_required
             if type(item) is annotation or (annotation is Any and item is not None):
                 state[name] = item
-                continue
-            try:
-                read_unusual(state, key, item)
-            except ValueError as error:
-                problems += _problems_at(f".{key}", error)
-        if missing:
-            for name, key in required.items():
-                try:
-                    if key not in data:
-                        fill_in(state, name)
-                except ValueError as error:
-                    problems += _problems_at(f".{key}", error)
-        if problems:
-            raise FieldError(problems)
+            else:
+                problems += self._convert(state, key, item)
+        if missing or problems:
+            for key in self._required:
+                problems += () if key in data else self._fill_in(state, key)
+            if problems:
+                raise FieldError(problems)
         return instance
 
-    return structure
+    def _convert(self, state: dict[str, Any], key: str, item: Any) -> Problems:
+        name, annotation, is_required = self._table.get(key, _UNKNOWN_KEY)
+        if name is None or (item is None and "keeps_null" in self._fields[name].metadata):
+            state.setdefault("extra", {})[key] = item
+        elif annotation is Any:
+            state[name] = None
+        elif item is None and not is_required:
+            tolerate(f"`{key}` is null", "Leave the key out (in pydantic: exclude_none=True).")
+        else:
+            try:
+                state[name] = converter.structure(item, annotation)
+            except ValueError as error:
+                return _problems_at(f".{key}", error)
+        return ()
+
+    def _fill_in(self, state: dict[str, Any], key: str) -> Problems:
+        name, extra = self._required[key], state.get("extra", {})
+        if (alias := self._cls._aliases.get(key)) and type(extra.get(alias)) is str:
+            tolerate(f"`{alias}` stands in place of `{key}`", f"Rename it to `{key}`.")
+            state[name] = extra.pop(alias)
+        elif self._fields[name].type is Any:
+            tolerate(f"`{key}` is missing", f'Send `"{key}": null` when there is no value.')
+            state[name] = None
+        else:
+            return ((f".{key}", "missing"),)
+        return ()
+
+
+_readers: Callable[[Any], _Reader] = functools.cache(_Reader)
+
+
+def reader(cls: type[W]) -> Callable[[dict[str, Any]], W]:
+    """The function that reads `cls` from a JSON object. It raises ValueError."""
+    return _readers(cls).read
+
+
+def _wire_hook(cls: type[W]) -> Callable[[Any, Any], W]:
+    read = reader(cls)
+    return lambda data, _: read(exactly(data, dict))
 
 
 def _tuple_hook(annotation: Any) -> Callable[[Any, Any], tuple[Any, ...]]:
@@ -268,9 +283,3 @@ converter.register_structure_hook_factory(_is_generic(tuple), _tuple_hook)
 converter.register_structure_hook_factory(
     lambda cls: isinstance(cls, type) and issubclass(cls, WireValue), _wire_hook
 )
-
-
-def reader(cls: type[W]) -> Callable[[Any], W]:
-    """The function that reads `cls` from JSON without its `type`. It raises ValueError."""
-    hook: Any = converter.get_structure_hook(cls)
-    return hook  # type: ignore[no-any-return]

@@ -138,7 +138,7 @@ class Draft:
         base: Revision | UIMessage
         if tip.built is not None:
             base, self._chain = tip.built, 0
-        elif tip.index == index != _HEAD and tip.edit is not None:
+        elif tip.index == index and (count or (index != _HEAD and tip.edit is not None)):
             base = tip.base  # This edit hides the last, so a run of deltas makes no chain.
         elif self._chain > len(self.parts) + 32:
             # Build now and then, so that replaced parts are let go and reading stays cheap.
@@ -177,7 +177,7 @@ class Draft:
         return indexes[-1] if indexes else None
 
     def _index(self, index: int, part: UIPart, *, may_be_open: bool) -> None:
-        if isinstance(part, TextUIPart | ReasoningUIPart):
+        if isinstance(part, (TextUIPart, ReasoningUIPart)):
             if part._stream_id is not None and may_be_open:
                 self.open[type(part)][part._stream_id] = index
                 if part.state == "done":

@@ -21,7 +21,7 @@ def streaming(part: V, field: str, errors: str, without: str = "") -> V:
     return build(type(part), state)
 
 
-def settled(part: V, field: str, **fields: Any) -> V:
+def settled(part: V, field: str, fields: dict[str, Any]) -> V:
     """A copy of `part` that lets go of its buffer. `field` keeps the text, unless it is given."""
     state = part.__dict__ | fields
     buffer, count = state.pop("_buffer", None), state.pop("_count", None)

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 
 import attrs
 
-from .codec import WireValue, copy_json, invalid, reader
+from .codec import WireValue, converter, copy_json, invalid
 from .errors import ChatLimitError
 from .parts import TextUIPart, UIPart
 from .typed import structure
@@ -40,7 +40,7 @@ class UIMessage(WireValue):
     def from_json(data: Mapping[str, Any]) -> "UIMessage":
         """Read the wire form. Raises `ChatProtocolError`, which names the field at fault."""
         try:
-            return reader(UIMessage)(copy_json(data))
+            return converter.structure(copy_json(data), UIMessage)
         except ValueError as error:
             raise invalid("message", error) from None
         except RecursionError:

@@ -39,13 +39,11 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
     if index is None:
         _tolerate_unopened(event)
         index = _open(draft, event)
-    if index not in draft.pieces:
-        if not event.delta and event.provider_metadata is None:
-            return
-        draft.put(index, streaming(draft.parts[index], "text", errors="replace"))
     if event.provider_metadata is not None:
         draft.put(index, changed(draft.parts[index], provider_metadata=event.provider_metadata))
     if delta := event.delta:
+        if index not in draft.pieces:
+            draft.put(index, streaming(draft.parts[index], "text", errors="replace"))
         pieces = draft.pieces[index]
         pieces.append(delta)
         draft.record(index, draft.parts[index], len(pieces))
@@ -60,7 +58,7 @@ def end_text(draft: Draft, event: TextEndEvent | ReasoningEndEvent) -> None:
         fields["provider_metadata"] = event.provider_metadata
     if isinstance(event, TextEndEvent) and event.citations is not None:
         fields["citations"] = event.citations
-    draft.put(index, settled(draft.parts[index], "text", **fields))
+    draft.put(index, settled(draft.parts[index], "text", fields))
 
 
 def _open(draft: Draft, event: Any) -> int:

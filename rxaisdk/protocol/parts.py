@@ -348,7 +348,7 @@ def _structure_part(data: Any, allowed: Any) -> UIPart:
     if type(kind) is not str:
         raise FieldError(((".type", "missing, or not a string"),))
     part = read_part(kind, data)
-    if allowed is not UIPart and not isinstance(part, TextUIPart | FileUIPart):
+    if allowed is not UIPart and not isinstance(part, (TextUIPart, FileUIPart)):
         raise FieldError(((".type", "expected text or file"),))
     return part
 

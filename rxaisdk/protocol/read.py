@@ -14,7 +14,9 @@ from .sse import EventParser, LineSplitter
 
 def after_event(error: ChatError, count: int) -> ChatError:
     """Say how far a stream had come, in an error that is about no one event."""
-    if error.event_number is None and isinstance(error, ChatConnectionError | TruncatedStreamError):
+    if error.event_number is None and isinstance(
+        error, (ChatConnectionError, TruncatedStreamError)
+    ):
         error.event_number = count
         error.args = (f"{f'After event {count}' if count else 'Before any event'}: {error}",)
     return error
@@ -70,7 +72,7 @@ def read_message(
     lines = LineSplitter(parser.feed, raise_error, limits)
     cause = None
     try:
-        for data in [body] if isinstance(body, bytes | bytearray) else body:
+        for data in [body] if isinstance(body, (bytes, bytearray)) else body:
             lines.feed(data)
         lines.close()
         parser.close()

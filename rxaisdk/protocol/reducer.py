@@ -15,7 +15,15 @@ from .errors import (
 from .events import UIStreamEvent
 from .jsontext import deep_merge, same_json
 from .parts import ToolState
-from .snapshot import ChatSnapshot, ChatStatus, Progress, assemble, with_frame, with_progress
+from .snapshot import (
+    ChatSnapshot,
+    ChatStatus,
+    Progress,
+    assemble,
+    reply_of,
+    with_frame,
+    with_progress,
+)
 from .text import excerpt
 from .tolerance import tolerate
 from .tool_rules import UnknownCallError
@@ -46,6 +54,7 @@ _PART_RULES: dict[type, Rule] = {
     events.ToolOutputDeniedEvent: tool_rules.deny_output,
 }
 _STREAMING = ChatStatus.STREAMING
+_reset_step = part_rules.reset_step
 
 
 def apply_event(
@@ -58,34 +67,17 @@ def apply_event(
     rule = _PART_RULES.get(type(event))
     if rule is None:
         return _apply_to_turn(snapshot, event, merge_metadata)
-    frame, progress = snapshot._frame, snapshot._progress
-    if progress.failure is not None:
+    if snapshot._progress.failure is not None:
         return snapshot  # As in the reference, the message ends at the server's error.
-    try:
-        reply = _edit(snapshot, rule, event)
-    except UnknownCallError as error:
-        reply = snapshot._reply
-        frame = frame._replace(history=_edit_earlier_message(snapshot, rule, event, error))
-    else:
-        if rule is part_rules.reset_step:
-            progress = progress._replace(first_open=len(reply.draft.parts) if reply.draft else 0)
-        elif reply is snapshot._reply:
-            return snapshot
-    if frame.status is not _STREAMING and rule is not part_rules.start_step:
-        frame = frame._replace(status=_STREAMING, error=None)
-    return assemble(frame, progress, reply, snapshot._blank)
+    edited = apply_rule(snapshot, rule, event)
+    if rule is _reset_step:
+        edited = with_progress(edited, first_open=len(reply_of(edited).parts))
+    if edited._frame.status is _STREAMING or edited is snapshot or rule is part_rules.start_step:
+        return edited
+    return with_frame(edited, status=_STREAMING, error=None)
 
 
 def apply_rule(snapshot: ChatSnapshot, rule: Rule, event: Any) -> ChatSnapshot:
-    """Make an edit of the client's own. Unlike an event, it has no bearing on the status."""
-    try:
-        reply = _edit(snapshot, rule, event)
-    except UnknownCallError as error:
-        return with_frame(snapshot, history=_edit_earlier_message(snapshot, rule, event, error))
-    return assemble(snapshot._frame, snapshot._progress, reply, snapshot._blank)
-
-
-def _edit(snapshot: ChatSnapshot, rule: Rule, event: Any) -> Revision:
     """Run `rule` on the reply's draft, and hand the draft to the revision that comes of it."""
     reply = snapshot._reply
     draft, reply.draft = reply.draft, None
@@ -93,9 +85,14 @@ def _edit(snapshot: ChatSnapshot, rule: Rule, event: Any) -> Revision:
         draft = Draft(reply, snapshot._progress.first_open)
     try:
         rule(draft, event)
-    finally:
-        draft.tip.draft = draft
-    return draft.tip
+    except UnknownCallError as error:
+        reply.draft = draft
+        return with_frame(snapshot, history=_edit_earlier_message(snapshot, rule, event, error))
+    tip = draft.tip
+    tip.draft = draft
+    if tip is reply:
+        return snapshot
+    return assemble(snapshot._frame, snapshot._progress, tip, snapshot._blank)
 
 
 def _edit_earlier_message(
@@ -166,7 +163,7 @@ def _describe(
         if isinstance(old.metadata, dict) and isinstance(metadata, dict):
             merged = merge(old.metadata, metadata)
         elif (
-            isinstance(old.metadata, str | int | float) and isinstance(metadata, Sized) and metadata
+            isinstance(old.metadata, (str, int, float)) and isinstance(metadata, Sized) and metadata
         ):
             tolerate("metadata follows metadata that is not an object", "Always send an object.")
         if new_id != old.id or not same_json(merged, old.metadata):
@@ -217,7 +214,7 @@ def stream_error(snapshot: ChatSnapshot, cause: ChatError | None = None) -> Chat
     progress = snapshot._progress
     if progress.failure:
         return progress.failure
-    if cause and not isinstance(cause, ChatConnectionError | TruncatedStreamError):
+    if cause and not isinstance(cause, (ChatConnectionError, TruncatedStreamError)):
         return cause
     if progress.finished or (progress.done and not unfinished_parts(snapshot)):
         return None

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
+
+import attrs
 
 from .draft import Revision
 from .errors import AiStreamError, ChatError
@@ -36,7 +38,8 @@ class PendingApproval(Value):
 copied_on_read(PendingApproval, "input")
 
 
-class Frame(NamedTuple):
+@attrs.frozen
+class Frame:
     """All that a snapshot shows apart from the reply. Most events leave it as it is."""
 
     history: tuple[UIMessage, ...]
@@ -47,7 +50,8 @@ class Frame(NamedTuple):
     queued: tuple[UIMessage, ...]
 
 
-class Progress(NamedTuple):
+@attrs.frozen
+class Progress:
     """How far the current response has come. Users do not see this."""
 
     first_open: int = 0
@@ -160,7 +164,7 @@ class ChatSnapshot:
 
     def _shown(self) -> tuple[Any, ...]:
         error = self.error and (type(self.error), self.error.args)
-        return (self._frame._replace(history=(), error=None), error, self.messages)
+        return (attrs.evolve(self._frame, history=(), error=None), error, self.messages)
 
     def __eq__(self, other: object) -> bool:
         return self._shown() == other._shown() if type(other) is ChatSnapshot else NotImplemented
@@ -175,7 +179,11 @@ class ChatSnapshot:
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = (None, {"_progress": self._progress})
-        return ChatSnapshot, (self.messages, *self._frame[1:]), state
+        return ChatSnapshot, (self.messages, *_beside_messages(self)), state
+
+
+def _beside_messages(snapshot: ChatSnapshot) -> tuple[Any, ...]:
+    return attrs.astuple(snapshot._frame, recurse=False)[1:]
 
 
 def assemble(
@@ -192,20 +200,21 @@ def assemble(
 
 def with_frame(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     """`snapshot` with another status, error or the like. The same object if nothing differs."""
-    frame = snapshot._frame._replace(**fields)
-    if frame == snapshot._frame:
+    # In tuples, since those compare by identity first.
+    if tuple(getattr(snapshot._frame, name) for name in fields) == tuple(fields.values()):
         return snapshot
+    frame = attrs.evolve(snapshot._frame, **fields)
     return assemble(frame, snapshot._progress, snapshot._reply, snapshot._blank)
 
 
 def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
-    progress = snapshot._progress._replace(**fields)
+    progress = attrs.evolve(snapshot._progress, **fields)
     return assemble(snapshot._frame, progress, snapshot._reply, snapshot._blank)
 
 
 def with_messages(snapshot: ChatSnapshot, messages: Iterable[UIMessage]) -> ChatSnapshot:
     """`snapshot` with another transcript, and no response under way."""
-    return ChatSnapshot(messages, *snapshot._frame[1:])
+    return ChatSnapshot(messages, *_beside_messages(snapshot))
 
 
 def awaiting_reply(snapshot: ChatSnapshot, message_id: str) -> ChatSnapshot:
@@ -213,7 +222,7 @@ def awaiting_reply(snapshot: ChatSnapshot, message_id: str) -> ChatSnapshot:
     blank = Revision.of(UIMessage(message_id, "assistant", ()))
     frame = snapshot._frame
     if snapshot._reply is not snapshot._blank:
-        frame = frame._replace(history=snapshot.messages)
+        frame = attrs.evolve(frame, history=snapshot.messages)
     return assemble(frame, Progress(in_turn=snapshot._progress.in_turn), blank, blank)
 
 

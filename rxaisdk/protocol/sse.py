@@ -1,5 +1,6 @@
 """Server-sent events, by the WHATWG rules: bytes to lines, lines to events, and back."""
 
+import codecs
 from collections.abc import Callable
 
 from .codec import dumps
@@ -12,6 +13,8 @@ from .text import excerpt
 from .tolerance import tolerate
 
 Fail = Callable[[ChatError], None]
+
+_LF, _CR = b"\n\r"
 
 
 def encode_event(event: UIStreamEvent) -> bytes:
@@ -30,17 +33,6 @@ def _event_too_large(limit: int) -> ChatLimitError:
 class LineSplitter:
     """Calls `emit` with each line of a body, however it is cut, and `fail` at a limit."""
 
-    __slots__ = (
-        "_after_cr",
-        "_at_start",
-        "_emit",
-        "_fail",
-        "_limits",
-        "_max_line",
-        "_pending",
-        "_room",
-    )
-
     def __init__(self, emit: Callable[[str], None], fail: Fail, limits: Limits) -> None:
         self._emit = emit
         self._fail = fail
@@ -50,37 +42,47 @@ class LineSplitter:
         self._pending = bytearray()
         self._at_start = True
         self._after_cr = False
+        self._is_between = False  # Between lines, with none of the three above to attend to.
 
     def feed(self, data: bytes) -> None:
         size = len(data)
         if size > self._room or size > self._max_line:
             return self._feed_in_pieces(data)
         self._room -= size
-        if data and (self._after_cr or 13 in data):
-            data = self._with_plain_newlines(data)
-        whole, newline, rest = data.rpartition(b"\n")
-        if pending := self._pending:
-            if len(pending) + (data.index(10) if newline else size) > self._max_line:
-                return self._fail(_event_too_large(self._max_line))
-            if newline:
-                whole = b"".join((pending, whole))
-                pending.clear()
-        if rest:
-            pending += rest
-        if newline:
-            # A newline is never part of a longer character, so whole lines decode alone.
-            text = whole.decode("utf-8", "replace")
-            if self._at_start:
-                self._at_start, text = False, text.removeprefix("\ufeff")
-            emit = self._emit
-            for line in text.split("\n"):
-                emit(line)
+        if not (self._is_between and data.endswith(b"\n") and _CR not in data):
+            data = self._whole_lines(data)
+        # A newline is never part of a longer character, so whole lines decode alone.
+        lines = data.decode("utf-8", "replace").split("\n")
+        lines.pop()
+        emit = self._emit
+        for line in lines:
+            emit(line)
 
     def close(self) -> None:
         """Emit a last line that has no line ending."""
         if self._pending:
             self._room, self._after_cr = 1, False
             self.feed(b"\n")
+
+    def _whole_lines(self, data: bytes) -> bytes:
+        """The lines that `data` completes, each ended by LF. The rest waits for the next read."""
+        if data:
+            after_cr, self._after_cr = self._after_cr, data[-1] == _CR
+            data = data.removeprefix(b"\n") if after_cr else data
+        if _CR in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end, whole = data.rfind(_LF) + 1, b""
+        if len(self._pending) + (data.index(_LF) if end else len(data)) > self._max_line:
+            self._pending.clear()
+            self._fail(_event_too_large(self._max_line))
+            return b""
+        if end:
+            whole, self._pending = b"".join((self._pending, data[:end])), bytearray()
+            if self._at_start:
+                whole, self._at_start = whole.removeprefix(codecs.BOM_UTF8), False
+        self._pending += data[end:]
+        self._is_between = not (self._pending or self._at_start or self._after_cr)
+        return whole
 
     def _feed_in_pieces(self, data: bytes) -> None:
         allowed = min(len(data), self._room)
@@ -91,17 +93,9 @@ class LineSplitter:
             message = f"the response is larger than {limit:,} bytes (Limits.max_response_bytes)"
             self._fail(ChatLimitError(message))
 
-    def _with_plain_newlines(self, data: bytes) -> bytes:
-        if self._after_cr:
-            data = data.removeprefix(b"\n")
-        self._after_cr = data.endswith(b"\r")
-        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-
 
 class EventParser:
     """Calls `emit` with each event that the lines spell, and `fail` for each bad one."""
-
-    __slots__ = ("_data", "_emit", "_fail", "_limits", "_more", "_size", "_stray", "count", "text")
 
     def __init__(self, emit: Callable[[UIStreamEvent], None], fail: Fail, limits: Limits) -> None:
         self.count = 0
@@ -115,11 +109,13 @@ class EventParser:
         self._more: list[str] = []
         self._size = 0
         self._stray = ""
+        self._at_end = False
 
-    def feed(self, line: str, at_end: bool = False) -> None:
+    def feed(self, line: str) -> None:
         if line:
-            if self._data is None and line.startswith("data: "):
-                self._data = line[6:]
+            content = line.removeprefix("data: ")
+            if self._data is None and content != line:
+                self._data = content
             else:
                 self._read_field(line)
             return
@@ -140,8 +136,9 @@ class EventParser:
         except ChatError as error:
             return self._fail(error.at_event(self.count))
         else:
-            return self._emit(event)
-        self._read_non_json(data, problem, at_end)
+            emit = self._emit
+            return emit(event)
+        self._read_non_json(data, problem)
 
     def close(self) -> None:
         """A last event counts if it is whole, though it lacks its blank line."""
@@ -149,7 +146,8 @@ class EventParser:
             fix = "Send each chunk as `data: {...}` and a blank line."
             message = f"the response has no `data:` lines: {self._stray}"
             self._fail(ChatProtocolError(message, fix=fix))
-        self.feed("", at_end=True)
+        self._at_end = True
+        self.feed("")
 
     def _read_field(self, line: str) -> None:
         name, _, content = line.partition(":")
@@ -191,16 +189,16 @@ class EventParser:
             return False
         return True
 
-    def _read_non_json(self, data: str, problem: str, at_end: bool) -> None:
+    def _read_non_json(self, data: str, problem: str) -> None:
         if data.strip() == DoneEvent.type:
             if data != DoneEvent.type:
                 tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
             return self._emit(DoneEvent())
         if not data.strip():
-            if not at_end:
+            if not self._at_end:
                 tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")
             return
-        if at_end:
+        if self._at_end:
             error: ChatError = TruncatedStreamError(
                 f"the stream ended in the middle of this event: {excerpt(data)}",
                 fix="Look for a crash or a timeout in the server or a proxy.",

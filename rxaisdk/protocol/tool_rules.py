@@ -47,15 +47,15 @@ def _find(draft: Draft, event: Any) -> int:
     return index
 
 
-def moved(call: ToolUIPart, state: ToolState, **fields: Any) -> ToolUIPart:
+def moved(call: ToolUIPart, state: ToolState, fields: dict[str, Any]) -> ToolUIPart:
     """`call` in another state, without what belonged to the old one. The input stays."""
     if "input" not in fields and "input" not in call.__dict__:
         fields["input"] = call.input
-    return settled(call, "raw_input", **{**_CLEARED, "state": state, **fields})
+    return settled(call, "raw_input", {**_CLEARED, "state": state, **fields})
 
 
 def _moved_by(
-    event: ToolCallEvent, call: ToolUIPart, state: ToolState, **fields: Any
+    event: ToolCallEvent, call: ToolUIPart, state: ToolState, fields: dict[str, Any]
 ) -> ToolUIPart:
     if event.provider_executed is not None:
         fields["provider_executed"] = event.provider_executed
@@ -64,7 +64,7 @@ def _moved_by(
     if event.provider_metadata is not None:
         side = "result" if state in _RESULTS else "call"
         fields[f"{side}_provider_metadata"] = event.provider_metadata
-    return moved(call, state, **fields)
+    return moved(call, state, fields)
 
 
 def _put_input(draft: Draft, event: _InputEvent, state: ToolState, **fields: Any) -> None:
@@ -81,7 +81,8 @@ def _put_input(draft: Draft, event: _InputEvent, state: ToolState, **fields: Any
         fields["title"] = event.title
     if fields["input"] is None and state is not _STREAMING:
         fields["extra"] = {**call.extra, "input": None}
-    call = _moved_by(event, call, state, tool_name=event.tool_name, **fields)
+    fields["tool_name"] = event.tool_name
+    call = _moved_by(event, call, state, fields)
     if index is None:
         draft.append(call)
     else:
@@ -162,7 +163,7 @@ def answer_approval(draft: Draft, event: ToolApprovalResponseEvent) -> None:
 def put_output(draft: Draft, event: ToolOutputAvailableEvent) -> None:
     index = _find(draft, event)
     fields = {"output": event.output, "preliminary": event.preliminary}
-    draft.put(index, _moved_by(event, draft.parts[index], ToolState.OUTPUT_AVAILABLE, **fields))
+    draft.put(index, _moved_by(event, draft.parts[index], ToolState.OUTPUT_AVAILABLE, fields))
 
 
 def put_error(draft: Draft, event: ToolOutputErrorEvent) -> None:
@@ -172,7 +173,7 @@ def put_error(draft: Draft, event: ToolOutputErrorEvent) -> None:
         "error_text": well_formed(event.error_text),
         "raw_input": None if call.dynamic else call.raw_input,
     }
-    draft.put(index, _moved_by(event, call, ToolState.OUTPUT_ERROR, **fields))
+    draft.put(index, _moved_by(event, call, ToolState.OUTPUT_ERROR, fields))
 
 
 def deny_output(draft: Draft, event: ToolOutputDeniedEvent) -> None:

@@ -48,7 +48,7 @@ def _structure_scalar(found: Any, cls: type) -> Any:
 def _container(annotation: Any) -> type | None:
     """The kind of JSON value that `annotation` is read from, if it is an array or an object."""
     cls = get_origin(annotation) or annotation
-    if not isinstance(cls, type) or issubclass(cls, str | bytes):
+    if not isinstance(cls, type) or issubclass(cls, (str, bytes)):
         return None
     if attrs.has(cls) or hasattr(cls, "__dataclass_fields__") or is_typeddict(cls):
         return dict

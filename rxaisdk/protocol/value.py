@@ -25,6 +25,7 @@ def _value(cls: Any) -> Any:
     for field in attrs.fields(cls):
         if field.default is not attrs.NOTHING:
             setattr(cls, field.name, field.default)
+    cls._string_fields = [f.name for f in attrs.fields(cls) if f.type in (str, str | None)]
     return cls
 
 
@@ -40,6 +41,7 @@ class Value:
     """Equality, hashing, repr and pickling. Shared, since generating them slows the import."""
 
     __attrs_attrs__: ClassVar[Any]
+    _string_fields: ClassVar[list[str]]
 
     def _set_fields(self) -> dict[str, Any]:
         pairs = ((field, getattr(self, field.name)) for field in self.__attrs_attrs__)
@@ -55,10 +57,7 @@ class Value:
 
     def __hash__(self) -> int:
         # JSON cannot be hashed, and the strings tell values apart well enough.
-        items = (
-            getattr(self, field.name) for field in self.__attrs_attrs__ if field.type is not Any
-        )
-        return hash((type(self), *(item for item in items if isinstance(item, str))))
+        return hash((type(self), *[getattr(self, name) for name in self._string_fields]))
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{k}={_brief.repr(item)}" for k, item in self._set_fields().items())

@@ -75,5 +75,5 @@ async def _body(turn: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator[by
                 yield item if isinstance(item, bytes) else encode_event(item)
     finally:
         await close_body(items)
-    if not isinstance(item, DoneEvent | bytes):
+    if not isinstance(item, (DoneEvent, bytes)):
         yield encode_event(DoneEvent())

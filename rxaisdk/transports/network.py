@@ -60,9 +60,9 @@ class Endpoint:
             return ChatConnectionError(
                 f"timed out: {self} sent nothing for {idle_timeout} s (idle_timeout)"
             )
-        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
+        if isinstance(error, (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError)):
             is_proxy = isinstance(
-                error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError
+                error, (aiohttp.ClientProxyConnectionError, aiohttp.ClientHttpProxyError)
             )
             through = " through the proxy" if is_proxy else ""
             return UnreachableError(f"cannot connect to {self}{through}: {_reason(error)}")

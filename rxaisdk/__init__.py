@@ -1,5 +1,9 @@
 """A reactive client for the AI SDK UI Message Stream protocol."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from .chat import (
     ApprovalDecision,
     ChatController,
@@ -145,3 +149,12 @@ __all__ = [
     "last_assistant_message_is_complete_with_tool_calls",
     "read_message",
 ]
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name here.
+
+    def __getattr__(name: str) -> ModuleType:
+        # `rxaisdk.testing` and the like work after a bare import, and cost nothing until then.
+        if name in ("transports", "recording", "testing", "notebook"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -255,3 +255,12 @@ def test_the_two_predicates(chunks, tool_calls, approvals):
     messages = [read_message(sse(*chunks, FINISH))]
     assert last_assistant_message_is_complete_with_tool_calls(messages) == tool_calls
     assert last_assistant_message_is_complete_with_approval_responses(messages) == approvals
+
+
+def test_a_tool_that_cannot_be_called_with_one_input_is_refused_at_once():
+    def unresolved(city: "Nowhere"):  # noqa: F821
+        pass
+
+    for tool in unresolved, lambda city, unit: None:
+        with pytest.raises(TypeError, match="'weather'"):
+            scripted(tools={"weather": tool})

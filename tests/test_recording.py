@@ -188,6 +188,7 @@ CAPTURES = {
 SAVINGS = {
     "as is": lambda content: content,
     "CRLF": lambda content: content.replace(b"\n", b"\r\n"),
+    "CR": lambda content: content.replace(b"\r\n", b"\n").replace(b"\n", b"\r"),
     "BOM": lambda content: b"\xef\xbb\xbf" + content,
     "no last newline": bytes.rstrip,
     "blank lines": lambda content: b"\n" + content + b"\n\n",
@@ -212,10 +213,11 @@ LINES = SAMPLE.read_bytes().splitlines(keepends=True)
         (b"".join([*LINES[:3], b"junk\n", *LINES[3:]]), "line 4"),
         (b"".join(LINES[1:]), "header"),
         (b"".join(LINES * 2), "second recording"),
+        (b"".join(LINES).replace(b'"data"', b'"DATA"', 1), "not a kind"),
         (har(), "none of the 0 requests"),
         (CAPTURES["har"][:-20], "damaged"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_that_cannot_be_read_says_why(path, content, named):
     path.write_bytes(content)

@@ -1,7 +1,8 @@
 """Resuming by hand and by itself, from servers that replay and servers that continue."""
 
 import asyncio
-import itertools
+from itertools import pairwise
+from random import Random
 
 import pytest
 
@@ -18,6 +19,7 @@ from rxaisdk import operators as ai
 from rxaisdk.testing import ScriptedTransport
 from rxaisdk.transports import HttpChatTransport
 
+from .generate import valid_turn
 from .helpers import (
     ANSWERED,
     ASKING,
@@ -110,7 +112,7 @@ async def converse(cut, replays):
         finishes = collect(chat.finishes)
         chat.approvals.subscribe(chat.approve)
         message = (await chat.send_text("Hi")).raise_for_error().messages[1:]
-    assert all(after.startswith(before) for before, after in itertools.pairwise(shown))
+    assert all(after.startswith(before) for before, after in pairwise(shown))
     heard[2] = [event for event in heard[2] if event.type != "[DONE]"]
     return message, heard, runs, len(posts), len(finishes)
 
@@ -221,11 +223,12 @@ async def test_two_resumes_leave_one_reader_and_stop_closes_it():
 
 
 async def test_an_answer_given_after_a_cut_goes_out_once_the_resume_ends_cleanly():
-    chat, _transport = scripted([*ASKING[:-1], CUT], ANSWERED, resumes=[ASKING])
+    chat, transport = scripted([*ASKING[:-1], CUT], ANSWERED, resumes=[ASKING])
     await chat.send_text("Hi")
     await chat.respond_to_approvals([ApprovalDecision("ok-c", True)])
-    assert calls((await chat.resume_stream()).messages)[0].approval.approved
-    assert texts(await chat.continue_turn()) == ["Hi", "Done"]
+    assert len(transport.requests) == 1
+    assert texts(await chat.resume_stream()) == ["Hi", "Done"]
+    assert calls(transport.requests[1].messages)[0].approval.approved
 
 
 async def empty():
@@ -285,3 +288,23 @@ async def test_stop_ends_the_backoff_and_tells_the_app():
     assert chat.snapshot.status == "streaming"
     chat.stop()
     assert ((await turn).status, transport.resume_requests, stops) == ("ready", [], [1])
+
+
+@pytest.mark.parametrize("replays", [True, False])
+async def test_random_turns_survive_random_cuts(replays, count=150):
+    async def play(first, resumes):
+        reconnect = Reconnect(delay=0)
+        chat, _ = scripted(first, resumes=resumes, reconnect=reconnect, resume_is_replay=replays)
+        heard = [collect(chat.events.filter(lambda e: e.type != "[DONE]")), collect(chat.approvals)]
+        return (await chat.send_text("Hi")).raise_for_error().messages[1:], heard
+
+    for seed in range(count):
+        random = Random(seed)
+        turn = valid_turn(random)
+        cuts = random.choices(range(len(turn)), k=3)
+        if replays:
+            first, *resumes = [[*turn[:cut], CUT] for cut in cuts] + [turn]
+        else:
+            bounds = pairwise([0, *sorted(cuts), len(turn)])
+            first, *resumes = [[*turn[begin:end], CUT] for begin, end in bounds]
+        assert await play(first, resumes) == await play(turn, []), seed

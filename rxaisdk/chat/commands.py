@@ -127,7 +127,7 @@ def respond(
         outgoing = Outgoing(user_message, chat.extras, goes_with_answers=True)
         chat.queue = (*chat.queue[:riding], outgoing, *chat.queue[riding:])
     if decisions and turns.has_unsent_answers(chat):
-        chat.resend = True
+        chat.resend = chat.has_answered = True
         if not chat.busy:
             chat.automatic_requests = 0
             turns.proceed(chat)
@@ -188,7 +188,8 @@ def _rewrite(chat: ChatState, messages: Sequence[UIMessage]) -> None:
     if chat.busy:
         stop(chat)
     chat.snapshot = ChatSnapshot(messages, queued=chat.snapshot.queued)
-    chat.clean, chat.received, chat.automatic_requests = True, None, 0
+    chat.clean, chat.has_answered = True, False
+    chat.received, chat.automatic_requests = None, 0
     turns.spend_calls(chat)
 
 

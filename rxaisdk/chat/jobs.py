@@ -77,7 +77,7 @@ class Jobs:
             task.cancel()
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
             log.error("A job failed", exc_info=error)
         if task is self._task:  # It did not end itself: the loop is shutting down.
             self._push(turns.halt)

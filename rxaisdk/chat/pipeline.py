@@ -103,6 +103,7 @@ class Pipeline(Observer[Step]):
             subscription = SingleAssignmentDisposable()
 
             def add() -> None:
+                self.loop = running_loop() or self.loop
                 subscription.disposable = self.in_order(lambda: channel.add(observer))
 
             if not hand_over(self.loop, add):
@@ -176,8 +177,9 @@ class Pipeline(Observer[Step]):
             self.data_events.emit(event)
 
     def _announce_approvals(self, cause: UIStreamEvent | None = None) -> None:
-        if type(cause) in DELTA_FIELDS or type(cause) is DataEvent:
-            return
+        is_automatic = isinstance(cause, ToolApprovalRequestEvent) and cause.is_automatic
+        if is_automatic or type(cause) in DELTA_FIELDS or type(cause) is DataEvent:
+            return  # These are frequent, and cannot open or close an approval.
         known = self._open_approvals
         pending = {(a.approval_id, a.tool_call_id): a for a in self._shown.pending_approvals}
         self._open_approvals = {key: approval for key, approval in pending.items() if key in known}

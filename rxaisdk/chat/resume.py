@@ -197,11 +197,9 @@ class _Replay:
 
     def _unheard(self, event: Any) -> Any:
         """What subscribers have not had of `event`: all of it, the end of a delta, or None."""
-        if field := DELTA_FIELDS.get(type(event)):
-            heard, text = self._characters, getattr(event, field)
+        if (field := DELTA_FIELDS.get(type(event))) and (text := getattr(event, field)):
+            heard = self._characters
             self._characters = max(0, heard - len(text))
-            if not heard:
-                return event if text or not self._lasting else None
             return changed(event, **{field: text[heard:]}) if len(text) > heard else None
         heard_of = self._transient if is_transient(event) else self._lasting
         mark = fingerprint(event)

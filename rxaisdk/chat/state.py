@@ -105,6 +105,8 @@ class ChatState:
     """The last response ended as it should, so the calls in it can be trusted."""
     resend: bool = False
     """An answer or a client tool wants the transcript sent again."""
+    has_answered: bool = False
+    """The user wants answers sent. Unlike `resend`, this outlasts a cut, for a resume."""
     automatic_requests: int = 0
     spent: Mapping[int, ToolUIPart] = attrs.Factory(dict)
     """Calls as they were when loaded, sent or run. One that is still like that never runs."""

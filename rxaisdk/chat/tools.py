@@ -31,6 +31,8 @@ class ClientTool:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:  # A built-in.
             parameters = [inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)]
+        if any(_is_required(parameter) for parameter in parameters[1:]):
+            raise TypeError(f"the tool {name!r} must take its whole input as one parameter")
         self._takes_input = bool(parameters)
         self._input_type = _resolve(name, function, parameters[0].annotation) if parameters else Any
 
@@ -61,6 +63,11 @@ class ClientTool:
             return self._function(*arguments)
         except StopIteration as error:  # A future cannot carry this one, and would never finish.
             raise RuntimeError("StopIteration") from error
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic
 
 
 def _resolve(name: str, function: Any, annotation: Any) -> Any:

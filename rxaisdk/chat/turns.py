@@ -52,7 +52,7 @@ def post(chat: ChatState, trigger: Trigger, message_id: str | None) -> None:
     if trigger == "regenerate-message" or not messages or messages[-1].role != "assistant":
         snapshot = awaiting_reply(snapshot, chat.settings.new_id())
     chat.snapshot = expecting_response(snapshot, in_turn=True)
-    chat.clean = chat.resend = False
+    chat.clean = chat.resend = chat.has_answered = False
     spend_calls(chat)
     chat.received = Received(reply_of(snapshot))
     chat.job = Fetch(request_for(chat, trigger, message_id), chat.received)
@@ -134,7 +134,7 @@ def end_response(chat: ChatState, error: ChatError | None) -> None:
         chat.held = True
         return finish(chat, error)
     chat.clean = True
-    chat.resend = chat.resend and has_unsent_answers(chat)
+    chat.resend = chat.has_answered and has_unsent_answers(chat)
     if chat.settings.infer_approval_on_finish:
         for call in client_calls(snapshot.messages).values():
             if call.state is ToolState.INPUT_AVAILABLE and call.approval is None:

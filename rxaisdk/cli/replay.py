@@ -9,6 +9,7 @@ from ..protocol.codec import dumps
 from ..protocol.text import excerpt
 from ..recording import Recording
 from ..recording.playback import Moment, play
+from .arguments import UsageError
 from .sources import load
 from .terminal import Terminal
 from .view import TurnView
@@ -16,6 +17,10 @@ from .view import TurnView
 
 def run(arguments: Namespace) -> int:
     recording, out = load(arguments), Terminal()
+    if not any(
+        exchange.status_code or exchange.error or exchange.body for exchange in recording.exchanges
+    ):
+        raise UsageError(f"{arguments.source} is empty: there is no response in it")
     if arguments.events:
         return asyncio.run(_play(recording, arguments.speed, _EventList(out).on_moment))
     return asyncio.run(_show(recording, arguments.speed, out))

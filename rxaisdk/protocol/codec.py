@@ -49,24 +49,29 @@ class WireValue(Value):
         """One level of the wire form. Nested values are left as they are."""
         kind = getattr(self, "type", None)
         wire = {} if kind is None else {"type": kind}
-        wire.update(self.extra)
-        for name, key, required in _keys(type(self)):
-            item = getattr(self, name)
-            if item is not None or required:
-                wire[key] = item
+        if extra := self.extra:
+            wire.update(extra)
+        keys = _keys(type(self))
+        # Only what is set is in `__dict__`, apart from the lazy fields of a streaming part.
+        state = self._set_fields() if "_buffer" in self.__dict__ else self.__dict__
+        for name, item in state.items():
+            if name in keys:
+                key, is_required = keys[name]
+                if item is not None or is_required:
+                    wire[key] = item
         return wire
 
 
-def _list_keys(cls: Any) -> tuple[tuple[str, str, bool], ...]:
-    """For each field on the wire: its name, its key, and whether it is required."""
-    return tuple(
-        (field.name, _camel(field.name), field.default is attrs.NOTHING)
+def _list_keys(cls: Any) -> dict[str, tuple[str, bool]]:
+    """For each field on the wire: its key, and whether it is required."""
+    return {
+        field.name: (_camel(field.name), field.default is attrs.NOTHING)
         for field in attrs.fields(cls)
         if "off_wire" not in field.metadata
-    )
+    }
 
 
-_keys: Callable[[Any], tuple[tuple[str, str, bool], ...]] = functools.cache(_list_keys)
+_keys: Callable[[Any], dict[str, tuple[str, bool]]] = functools.cache(_list_keys)
 
 
 def _camel(name: str) -> str:
@@ -168,12 +173,14 @@ class _Reader:
     def __init__(self, cls: type[WireValue]) -> None:
         self._cls = cls
         self._fields = attrs.fields_dict(cls)
-        self._required = {key: name for name, key, is_required in _keys(cls) if is_required}
+        self._required = {
+            key: name for name, (key, is_required) in _keys(cls).items() if is_required
+        }
         self._required_count = len(self._required)
         # For each key: the field's name, its type, and 1 if it is required.
         self._table: dict[str, tuple[Any, Any, int]] = {
             key: (name, _without_none(self._fields[name].type), int(is_required))
-            for name, key, is_required in _keys(cls)
+            for name, (key, is_required) in _keys(cls).items()
         }
 
     def read(self, data: dict[str, Any]) -> Any:

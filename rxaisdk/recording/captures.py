@@ -14,14 +14,15 @@ from ..protocol.text import excerpt
 from .exchange import Exchange, RecordingError, kept_headers, read_request
 
 _STATUS_LINE = re.compile(rb"^HTTP/[\d.]+ (\d{3})[^\n]*\n?", re.MULTILINE)
-_BLANK_LINE = re.compile(rb"(?:\A|\n)\r*\n")
+_BLANK_LINE = re.compile(rb"(?:\A|\n)\n")
 
 
 def read_curl(content: bytes) -> list[Exchange]:
     """A body alone, or with `-i` one or more heads and bodies."""
     if not _STATUS_LINE.match(content.lstrip()):
         return [Exchange(reads=[(0.0, content)])]
-    _, *pieces = _STATUS_LINE.split(content.lstrip())
+    # An editor that converts line endings can double the CR in curl's head.
+    _, *pieces = _STATUS_LINE.split(re.sub(rb"\r*\n|\r", b"\n", content.lstrip()))
     exchanges = []
     for status, rest in zip(pieces[::2], pieces[1::2], strict=True):
         head, body = [*_BLANK_LINE.split(rest, maxsplit=1), b""][:2]

@@ -50,7 +50,7 @@ def read(content: bytes) -> list[Exchange]:
 
 
 def _check_header(header: Any) -> None:
-    if header["version"] != VERSION:
+    if exactly(header["version"], int) != VERSION:
         raise ValueError(
             f"this is format version {header['version']}, and this rxaisdk reads only {VERSION}:"
             " upgrade rxaisdk"
@@ -80,3 +80,5 @@ def _add(exchanges: dict[int, Exchange], record: dict[str, Any]) -> None:
         exchange.headers = exactly(record["headers"], dict)
     elif kind == "end":
         exchange.ending, exchange.error = record["how"], record.get("error")
+    else:
+        raise ValueError(f"{kind!r} is not a kind of record")

@@ -51,8 +51,8 @@ class Recording:
             exchanges = jsonl.read(content)
         elif re.match(rb'\s*\{\s*"log"', content):
             exchanges = captures.read_har(content)
-        elif re.match(rb'\s*\{[^\n]{0,80}"exchange"|\s*\{\s*"format"', content):
-            raise RecordingError("a recording must start with its header, all on one line")
+        elif re.match(rb'\s*\{[^\n]{0,80}"exchange"|[\s\[]*\{\s*"format"', content):
+            raise RecordingError("a recording must have one record to a line, its header first")
         else:
             exchanges = captures.read_curl(content)
         if exchanges and exchanges[0].request is None:

@@ -1,7 +1,6 @@
 """The chat's one scan, and what hangs on it: the job that runs, and the subscribers."""
 
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -102,29 +101,19 @@ class Pipeline(Observer[Step]):
         def subscribe(observer: abc.ObserverBase[T], _: Any = None) -> abc.DisposableBase:
             subscription = SingleAssignmentDisposable()
 
-            def add() -> None:
-                self.loop = running_loop() or self.loop
-                subscription.disposable = self.in_order(lambda: channel.add(observer))
+            def add(_: object = None) -> None:
+                subscription.disposable = channel.add(observer)
 
-            if not hand_over(self.loop, add):
+            if self._delivering and self.loop is running_loop():
                 add()
+            else:  # As an effect, so that what its first value sets off is delivered in order.
+                self.dispatch(lambda chat: chat.effects.append(Release(add, chat.snapshot)))
             return subscription
 
         return Observable(subscribe)
 
-    def in_order(self, action: Callable[[], T]) -> T:
-        """Do `action` as part of a delivery, so that what it sets off is delivered after it."""
-        if self._delivering:
-            return action()
-        self._delivering = True
-        try:
-            return action()
-        finally:
-            self._delivering = False
-            if self._outbox:
-                self._deliver(self._outbox.popleft())
-
     def on_next(self, step: Step) -> None:
+        """Take in `step`. Then deliver it, and the steps that subscribers set off meanwhile."""
         self._step = step
         if step[2] is None:
             if step[0].refusal:
@@ -133,11 +122,7 @@ class Pipeline(Observer[Step]):
             self.jobs.follow(step[0])
         if self._delivering:
             self._outbox.append(step)
-        else:
-            self._deliver(step)
-
-    def _deliver(self, step: Step) -> None:
-        """Deliver `step`, and then the steps that subscribers set off meanwhile."""
+            return
         self._delivering = True
         try:
             while True:

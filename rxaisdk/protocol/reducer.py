@@ -20,13 +20,13 @@ from .snapshot import (
     ChatStatus,
     Progress,
     assemble,
-    reply_of,
     with_frame,
     with_progress,
 )
 from .text import excerpt
 from .tolerance import tolerate
 from .tool_rules import UnknownCallError
+from .value import new
 
 MergeMetadata = Callable[[Any, Any], Any]
 Rule = Callable[[Draft, Any], None]
@@ -71,7 +71,8 @@ def apply_event(
         return snapshot  # As in the reference, the message ends at the server's error.
     edited = apply_rule(snapshot, rule, event)
     if rule is _reset_step:
-        edited = with_progress(edited, first_open=len(reply_of(edited).parts))
+        draft = edited._reply.draft or Draft(edited._reply, 0)
+        edited = with_progress(edited, first_open=len(draft.parts))
     if edited._frame.status is _STREAMING or edited is snapshot or rule is part_rules.start_step:
         return edited
     return with_frame(edited, status=_STREAMING, error=None)
@@ -92,7 +93,10 @@ def apply_rule(snapshot: ChatSnapshot, rule: Rule, event: Any) -> ChatSnapshot:
     tip.draft = draft
     if tip is reply:
         return snapshot
-    return assemble(snapshot._frame, snapshot._progress, tip, snapshot._blank)
+    edited = new(ChatSnapshot)  # `assemble`, written out: this runs for every token.
+    edited._frame, edited._progress = snapshot._frame, snapshot._progress
+    edited._reply, edited._blank, edited._messages = tip, snapshot._blank, None
+    return edited
 
 
 def _edit_earlier_message(

@@ -6,25 +6,24 @@ from functools import partial
 from typing import Any
 
 from ..operators.clock import running_loop
-from ..protocol import ChatSnapshot, UIStreamEvent
+from ..protocol import ChatSnapshot
 from ..protocol.reducer import apply_rule
 from . import turns
 from .calls import ToolResult, put_result
 from .delivery import log
+from .feed import ChatFeed, Push
 from .fetch import Fetcher
-from .state import ChatState, Command, Fetch, RunTools
+from .state import ChatState, Fetch, RunTools
 from .tools import run_all
 
 
 class Jobs:
-    def __init__(
-        self, push: Callable[[UIStreamEvent | Command], None], current: Callable[[], ChatSnapshot]
-    ) -> None:
+    def __init__(self, push: Push, current: Callable[[], ChatSnapshot]) -> None:
         self._push = push
         self._current = current
         self._job: Fetch | RunTools | None = None
         self._task: asyncio.Task[None] | None = None
-        self._fetcher: Fetcher | None = None
+        self._feed: ChatFeed | None = None
         self._closing: set[asyncio.Task[None]] = set()  # Requests that are on their way out.
         self._others: set[asyncio.Future[Any]] = set()
 
@@ -38,8 +37,8 @@ class Jobs:
             return
         self._job = chat.job
         if isinstance(chat.job, Fetch):
-            self._fetcher = Fetcher(chat.job, chat, self._push, self._current)
-            self._task = loop.create_task(self._fetch(self._fetcher))
+            self._feed = ChatFeed(chat.job.received, self._push, self._current)
+            self._task = loop.create_task(self._fetch(Fetcher(chat.job, chat, self._feed)))
         else:
             self._task = loop.create_task(self._run_tools(chat, chat.job))
         self._task.add_done_callback(self._on_done)
@@ -66,12 +65,12 @@ class Jobs:
             await asyncio.wait(tasks)
 
     def _drop(self) -> None:
-        task, fetcher = self._task, self._fetcher
-        self._job = self._task = self._fetcher = None
-        if fetcher:
-            fetcher.cancel()
+        task, feed = self._task, self._feed
+        self._job = self._task = self._feed = None
+        if feed:
+            feed.cancel()
         if task and not task.done():
-            tasks: Any = self._closing if fetcher else self._others
+            tasks: Any = self._closing if feed else self._others
             tasks.add(task)
             task.add_done_callback(tasks.discard)
             task.cancel()

@@ -38,8 +38,8 @@ from .calls import has_result
 from .received import DELTA_FIELDS, Received, fingerprint, is_transient
 
 
-class StaleStreamError(Exception):
-    """The server is replaying the answer to an earlier message, so there is nothing to resume."""
+class NothingToResumeError(Exception):
+    """The server has no stream, or only the answer to an earlier message."""
 
 
 Update = Callable[[ChatSnapshot], ChatSnapshot]
@@ -112,7 +112,7 @@ class Resumption:
         if message_id in (None, received.message_id, reply.id):
             return False
         if any(message.id == message_id for message in self._before.messages):
-            raise StaleStreamError
+            raise NothingToResumeError
         return received.message_id is not None or received.base is None or not self._was_cut
 
     def _start_another_message(self, opening: list[UIStreamEvent]) -> None:

@@ -189,7 +189,10 @@ class _Reader:
         problems: Problems = ()
         for key in data:
             item = data[key]
-            name, annotation, is_required = table.get(key, _UNKNOWN_KEY)
+            try:
+                name, annotation, is_required = table[key]
+            except KeyError:
+                name, annotation, is_required = _UNKNOWN_KEY
             missing -= is_required
             if type(item) is annotation or (annotation is Any and item is not None):
                 state[name] = item

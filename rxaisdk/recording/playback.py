@@ -5,7 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ..chat.received import Received
-from ..chat.resume import ResumeOptions, Resumption, StaleStreamError, Update
+from ..chat.resume import NothingToResumeError, ResumeOptions, Resumption, Update
 from ..operators.metrics import mark_first_event
 from ..protocol import ChatError, ChatSnapshot, UIStreamEvent, apply_event
 from ..protocol.errors import TruncatedStreamError
@@ -80,7 +80,7 @@ class _Player:
                 lines.feed(data)
             lines.close()
             self._parser.close()
-        except StaleStreamError:
+        except NothingToResumeError:
             pass
         except ChatError as error:
             cause = error

@@ -183,6 +183,15 @@ async def test_a_queued_message_waits_for_the_answer_to_reach_the_server(only_re
         assert texts(chat.snapshot) == ["1", "Done", "2", "b"]
 
 
+async def test_a_queued_message_goes_out_when_the_open_client_call_gets_its_output():
+    chat, transport = scripted([call(), FINISH], reply("b"))
+    await asyncio.gather(chat.send_text("1"), chat.send_text("2"))
+    assert len(transport.requests) == 1
+    chat.add_tool_output("c", "mine")
+    assert (await until(chat.finishes)).message.text == "b"
+    assert calls(transport.requests[1].messages)[0].output == "mine"
+
+
 async def test_a_thinking_signature_with_no_text_is_in_the_next_request():
     signed = {"type": "reasoning-end", "id": "r", "providerMetadata": {"acme": {"signature": "s"}}}
     chat, transport = scripted(

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from rxaisdk import (
     AiStreamError,
+    ChatConnectionError,
     ChatError,
     ChatLimitError,
     ChatProtocolError,
@@ -179,6 +180,16 @@ def test_the_end_of_stream_rule(chunks, is_clean):
         rx.just(sse(*chunks)).pipe(ai.sse_lines(), ai.parse_events(), ai.scan_snapshots())
     )[-1]
     assert last.status == "ready" if is_clean else isinstance(last, ChatProtocolError)
+
+
+def test_a_connection_that_breaks_under_read_message_keeps_the_partial_message():
+    def reads(*chunks):
+        yield sse(*chunks)
+        raise ConnectionResetError
+
+    with pytest.raises(ChatConnectionError, match="After event 1") as caught:
+        read_message(reads(delta("a")))
+    assert caught.value.partial_message.text == read_message(reads(delta("a"), FINISH)).text == "a"
 
 
 def test_a_servers_error_ends_the_message_and_is_raised_with_it():

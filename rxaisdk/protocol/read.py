@@ -78,6 +78,9 @@ def read_message(
         parser.close()
     except ChatError as error:
         cause = error
+    except (ConnectionError, TimeoutError) as error:  # From an iterable that reads a socket.
+        cause = ChatConnectionError(f"the connection was lost ({type(error).__name__})")
+        cause.__cause__ = error
     if failure := reader.close(cause):
         raise failure
     return reply_of(reader.snapshot)

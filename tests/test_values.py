@@ -226,6 +226,13 @@ def test_finish_step_leaves_text_open_and_an_output_goes_to_the_latest_call():
     assert (said.text, first.state, second.state) == ("ab", "input-available", "output-available")
 
 
+def test_a_reset_step_stays_dropped_when_an_earlier_call_streams_on():
+    opening, first, second = streamed_input("[", "1")
+    dropped = [data("a", 1), data("b", 2), {"type": "reset-step"}]
+    message = read_message(sse(opening, first, STEP, *dropped, second, FINISH))
+    assert [part.type for part in message.parts] == ["tool-tool", "step-start", "tool-tool"]
+
+
 def test_metadata_merges_deeply_unless_told_otherwise():
     body = sse(*({"type": "finish", "messageMetadata": {"usage": {key: 1}}} for key in "ab"))
     assert read_message(body).metadata == {"usage": {"a": 1, "b": 1}}

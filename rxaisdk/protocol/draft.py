@@ -138,7 +138,7 @@ class Draft:
         base: Revision | UIMessage
         if tip.built is not None:
             base, self._chain = tip.built, 0
-        elif tip.index == index and (count or (index != _HEAD and tip.edit is not None)):
+        elif tip.index == index != _HEAD and tip.edit is not None:
             base = tip.base  # This edit hides the last, so a run of deltas makes no chain.
         elif self._chain > len(self.parts) + 32:
             # Build now and then, so that replaced parts are let go and reading stays cheap.

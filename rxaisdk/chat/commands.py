@@ -10,6 +10,7 @@ from ..protocol import (
     ToolState,
     UIMessage,
 )
+from ..protocol.errors import DISCONNECTS
 from ..protocol.reducer import apply_rule, ended
 from ..protocol.snapshot import awaiting_reply, current_calls, exchange_start
 from ..protocol.tool_rules import UnknownCallError, answer_approval
@@ -159,7 +160,7 @@ def record_result(chat: ChatState, *, result: ToolResult) -> None:
 
 def stop(chat: ChatState) -> None:
     # After a lost connection the run may still be going on the server.
-    if chat.busy or isinstance(chat.snapshot.error, turns.DISCONNECTS):
+    if chat.busy or isinstance(chat.snapshot.error, DISCONNECTS):
         chat.effects.append(Stopped())
     turns.halt(chat)
 

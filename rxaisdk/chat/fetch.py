@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 from ..protocol import ChatError, ChatHttpError
-from ..protocol.errors import UnreachableError
+from ..protocol.errors import DISCONNECTS, UnreachableError
 from . import turns
 from .feed import ChatFeed
 from .response import refusal
@@ -42,7 +42,7 @@ class Fetcher:
     async def _reconnect(self, cause: ChatError) -> ChatError | None:
         """Resume until the response ends. Failing that, the turn keeps the error of the cut."""
         policy, error, tries = self._settings.reconnect, cause, 0
-        if policy is None or not (isinstance(cause, turns.DISCONNECTS) or self._job.is_resume):
+        if policy is None or not (isinstance(cause, DISCONNECTS) or self._job.is_resume):
             return cause
         while tries < policy.attempts and _is_passing(error) and not self._feed.is_cancelled:
             pause = min(policy.delay * 2 ** min(tries, 32), policy.max_delay)
@@ -98,7 +98,7 @@ class Fetcher:
 def _is_passing(error: ChatError) -> bool:
     if isinstance(error, ChatHttpError):
         return error.status_code in (408, 425, 429) or error.status_code >= 500
-    return isinstance(error, turns.DISCONNECTS)
+    return isinstance(error, DISCONNECTS)
 
 
 def _retry_after(error: ChatError) -> float:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ..protocol import ChatError
 from ..protocol.codec import dumps
 from ..protocol.head import EVENT_STREAM, PROTOCOL_HEADER
-from .transport import ChatRequest, as_chat_error, default_body, lowercase
+from .transport import ChatRequest, ChatResponse, as_chat_error, close_body, default_body, lowercase
 
 T = TypeVar("T")
 
@@ -55,3 +55,11 @@ def resume_path(path: str, chat_id: str) -> str:
     if chat_id in ("", ".", ".."):  # No encoding keeps these from changing the path.
         raise ChatError(f"a chat with the id {chat_id!r} cannot be resumed by URL")
     return f"{path.rstrip('/')}/{quote(chat_id, safe='')}/stream"
+
+
+async def unless_no_content(response: ChatResponse) -> ChatResponse | None:
+    """The answer to a resume, or None if it is the 204 that says there is nothing to resume."""
+    if response.status_code != 204:
+        return response
+    await close_body(response.body)
+    return None

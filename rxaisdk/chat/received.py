@@ -52,14 +52,11 @@ class Received:
         if self.first is None:
             self.first = event
         self.count += 1
-        kind = type(event)
-        if (kind is TextDeltaEvent or kind is ReasoningDeltaEvent) and event.delta:
-            self.characters += len(event.delta)
-        elif kind is ToolInputDeltaEvent and event.input_text_delta:
-            self.characters += len(event.input_text_delta)
+        if (field := DELTA_FIELDS.get(type(event))) and (text := getattr(event, field)):
+            self.characters += len(text)
         elif is_transient(event):
             self.transient.append(fingerprint(event))
         else:
             self.lasting.append(fingerprint(event))
-            if kind is StartEvent and self.message_id is None:
+            if type(event) is StartEvent and self.message_id is None:
                 self.message_id = event.message_id

@@ -1,7 +1,6 @@
 """The life of a turn: its start, the gate that resends, its end, and the queue behind it."""
 
 from ..protocol import (
-    ChatConnectionError,
     ChatError,
     ChatLimitError,
     ChatStatus,
@@ -9,7 +8,7 @@ from ..protocol import (
     ToolState,
     ToolUIPart,
 )
-from ..protocol.errors import TruncatedStreamError
+from ..protocol.errors import DISCONNECTS
 from ..protocol.reducer import apply_rule, ended, expecting_response, submitted
 from ..protocol.snapshot import (
     awaiting_reply,
@@ -25,9 +24,6 @@ from .received import Received
 from .state import ChatState, Fetch, Outgoing, Release, RunTools, Waiter
 from .transport import ChatRequest, Trigger, as_chat_error
 from .values import ChatFinishDetails
-
-DISCONNECTS = (ChatConnectionError, TruncatedStreamError)
-
 
 # Starting
 

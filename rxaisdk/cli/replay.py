@@ -11,7 +11,7 @@ from ..recording import Recording
 from ..recording.playback import Moment, play
 from .arguments import UsageError
 from .sources import load
-from .terminal import Terminal
+from .terminal import Terminal, print_error
 from .view import TurnView
 
 
@@ -71,4 +71,4 @@ class _EventList:
             place = f"{self._number:>5} {moment.time:8.3f}s  "
             self._out.line_of((place, "dim"), (kind, "cyan"), f" {dumps(fields)}" if fields else "")
         elif moment.snapshot.error:
-            Terminal(stderr=True).line_of(("Error: ", "bold red"), str(moment.snapshot.error))
+            print_error(moment.snapshot.error)

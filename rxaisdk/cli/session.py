@@ -44,11 +44,12 @@ class Session:
         self._view = TurnView(out, chat.snapshot)
         chat.events.subscribe(self._view.on_event)
         chat.snapshots.subscribe(self._view.on_snapshot)
+        # Those that came with the transcript are not ours to answer: the next send settles them.
+        asked = chat.approvals.skip(len(chat.pending_approvals))
         if approve:
-            chat.approvals.skip(len(chat.pending_approvals)).subscribe(chat.approve)
+            asked.subscribe(chat.approve)
         elif not sys.stdin.isatty():
-            unattended = chat.approvals.skip(len(chat.pending_approvals))
-            unattended.subscribe(
+            asked.subscribe(
                 lambda approval: chat.deny(approval, "There was no terminal to ask at.")
             )
 

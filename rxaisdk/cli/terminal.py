@@ -37,6 +37,10 @@ class Terminal(Console):
             self.on_broken_pipe()
 
 
+def print_error(error: Exception) -> None:
+    Terminal(stderr=True).line_of(("Error: ", "bold red"), str(error))
+
+
 def styled(*pieces: str | tuple[str, str]) -> Text:
     pairs = ((piece, "") if isinstance(piece, str) else piece for piece in pieces)
     return Text.assemble(*((printable(text), style) for text, style in pairs))

@@ -31,7 +31,7 @@ from ..protocol import (
 )
 from ..protocol.snapshot import last_message_of, message_count, new_parts
 from ..protocol.text import excerpt
-from .terminal import SafeMarkdown, Terminal, last_lines, styled
+from .terminal import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
 _BAR_WIDTH = 20
@@ -100,7 +100,7 @@ class TurnView:
     def _end_turn(self, snapshot: ChatSnapshot) -> None:
         self.close()
         if snapshot.error:
-            Terminal(stderr=True).line_of(("Error: ", "bold red"), str(snapshot.error))
+            print_error(snapshot.error)
         elif snapshot.last_turn_aborted:
             self._line(("Stopped.", "yellow"), kind="end")
 

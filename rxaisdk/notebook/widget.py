@@ -74,8 +74,8 @@ class ChatWidget(widgets.VBox):  # type: ignore[misc]
             widget.value = wrap(page)
         self._status.value = wrap(status_html(snapshot))
         self.stop_button.disabled = not snapshot.is_streaming
-        if snapshot.pending_approvals != self._asked:
-            self._asked = snapshot.pending_approvals
+        if (pending := snapshot.pending_approvals) != self._asked:
+            self._asked = pending
             _resize(self._approvals, 0, None)
             self._approvals.children = [self._ask(approval) for approval in self._asked]
 

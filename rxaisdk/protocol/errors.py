@@ -90,3 +90,6 @@ class TruncatedStreamError(ChatProtocolError):
 
 class UnreachableError(ChatConnectionError):
     """No connection was made, so the server never saw the request."""
+
+
+DISCONNECTS = (ChatConnectionError, TruncatedStreamError)

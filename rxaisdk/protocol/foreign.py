@@ -7,6 +7,7 @@ from .codec import dumps
 from .errors import ChatProtocolError
 from .text import excerpt
 
+_SEND_DATA_LINES = "Send each chunk as `data: {...}` and a blank line."
 _FORMATS = [
     (r"\s*<", "HTML", "Check the URL: a proxy, a login or a front end may be answering."),
     (
@@ -14,7 +15,7 @@ _FORMATS = [
         "the AI SDK v4 data stream format",
         "Use toUIMessageStreamResponse(), from AI SDK 5 or later.",
     ),
-    (r"\s*[{\[]", "JSON or NDJSON", "Send each chunk as `data: {...}` and a blank line."),
+    (r"\s*[{\[]", "JSON or NDJSON", _SEND_DATA_LINES),
     (r"\ufffd\ufffd.\x00", "UTF-16 text", "Send or save it as UTF-8."),
 ]
 
@@ -26,6 +27,12 @@ def recognise(opening: str) -> ChatProtocolError | None:
             message = f"the response is {name}, not a UI message stream: {excerpt(opening)}"
             return ChatProtocolError(message, fix=fix)
     return None
+
+
+def no_events_error(first_line: str) -> ChatProtocolError:
+    return ChatProtocolError(
+        f"the response has no `data:` lines: {excerpt(first_line)}", fix=_SEND_DATA_LINES
+    )
 
 
 def describe_foreign_chunk(chunk: Any) -> str:

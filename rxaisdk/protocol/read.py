@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from .errors import ChatConnectionError, ChatError, TruncatedStreamError
+from .errors import DISCONNECTS, ChatConnectionError, ChatError
 from .events import UIStreamEvent
 from .jsontext import deep_merge
 from .limits import DEFAULT_LIMITS, Limits
@@ -14,9 +14,7 @@ from .sse import EventParser, LineSplitter
 
 def after_event(error: ChatError, count: int) -> ChatError:
     """Say how far a stream had come, in an error that is about no one event."""
-    if error.event_number is None and isinstance(
-        error, (ChatConnectionError, TruncatedStreamError)
-    ):
+    if error.event_number is None and isinstance(error, DISCONNECTS):
         error.event_number = count
         error.args = (f"{f'After event {count}' if count else 'Before any event'}: {error}",)
     return error

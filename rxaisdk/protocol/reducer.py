@@ -6,8 +6,8 @@ from typing import Any
 from . import events, part_rules, tool_rules
 from .draft import Draft, Revision
 from .errors import (
+    DISCONNECTS,
     AiStreamError,
-    ChatConnectionError,
     ChatError,
     ChatProtocolError,
     TruncatedStreamError,
@@ -54,7 +54,6 @@ _PART_RULES: dict[type, Rule] = {
     events.ToolOutputDeniedEvent: tool_rules.deny_output,
 }
 _STREAMING = ChatStatus.STREAMING
-_reset_step = part_rules.reset_step
 
 
 def apply_event(
@@ -70,7 +69,7 @@ def apply_event(
     if snapshot._progress.failure is not None:
         return snapshot  # As in the reference, the message ends at the server's error.
     edited = apply_rule(snapshot, rule, event)
-    if rule is _reset_step:
+    if rule is part_rules.reset_step:
         draft = edited._reply.draft or Draft(edited._reply, 0)
         edited = with_progress(edited, first_open=len(draft.parts))
     if edited._frame.status is _STREAMING or edited is snapshot or rule is part_rules.start_step:
@@ -218,7 +217,7 @@ def stream_error(snapshot: ChatSnapshot, cause: ChatError | None = None) -> Chat
     progress = snapshot._progress
     if progress.failure:
         return progress.failure
-    if cause and not isinstance(cause, (ChatConnectionError, TruncatedStreamError)):
+    if cause and not isinstance(cause, DISCONNECTS):
         return cause
     if progress.finished or (progress.done and not unfinished_parts(snapshot)):
         return None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from .codec import dumps
 from .errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
 from .events import DoneEvent, UIStreamEvent, UnknownStreamEvent, read_event
-from .foreign import recognise, refuse_provider_stream
+from .foreign import no_events_error, recognise, refuse_provider_stream
 from .jsontext import loads
 from .limits import Limits
 from .text import excerpt
@@ -143,9 +143,7 @@ class EventParser:
     def close(self) -> None:
         """A last event counts if it is whole, though it lacks its blank line."""
         if self._data is None and self._stray and not self.count:
-            fix = "Send each chunk as `data: {...}` and a blank line."
-            message = f"the response has no `data:` lines: {self._stray}"
-            self._fail(ChatProtocolError(message, fix=fix))
+            self._fail(no_events_error(self._stray))
         self._at_end = True
         self.feed("")
 

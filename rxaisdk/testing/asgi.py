@@ -12,10 +12,11 @@ from ..chat.http_form import (
     HeaderSource,
     encode_body,
     resume_path,
+    unless_no_content,
     user_headers,
     with_defaults,
 )
-from ..chat.transport import ClosingBody, as_chat_error, close_body
+from ..chat.transport import ClosingBody, as_chat_error
 from ..protocol import ChatConnectionError, ChatError
 from ..protocol.head import http_error
 
@@ -53,10 +54,7 @@ class AsgiTransport(ChatTransport):
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         response = await self._exchange(resume_path(self._path, request.conversation_id), request)
-        if response.status_code == 204:
-            await close_body(response.body)
-            return None
-        return response
+        return await unless_no_content(response)
 
     async def __aenter__(self) -> Self:
         if self._lifespan is None:

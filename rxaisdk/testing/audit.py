@@ -20,7 +20,7 @@ from ..protocol import (
     UIStreamEvent,
     apply_event,
 )
-from ..protocol.foreign import recognise
+from ..protocol.foreign import no_events_error, recognise
 from ..protocol.head import content_type_error, http_error, is_success, protocol_header_error
 from ..protocol.jsontext import levels
 from ..protocol.limits import DEFAULT_LIMITS
@@ -137,10 +137,8 @@ class Audit:
         if self._first_stray and not self._parser.count:
             # useChat would show nothing and report success, which is no acceptance.
             self.findings = [finding for finding in self.findings if finding.event is None]
-            other = recognise(self._first_stray)
-            problem = f"the response has no `data:` lines: {excerpt(self._first_stray)}"
-            fix = other.fix if other else "Send each chunk as `data: {...}` and a blank line."
-            return self._add("error", None, str(other or problem), fix)
+            error = recognise(self._first_stray) or no_events_error(self._first_stray)
+            return self._add_error("error", None, error)
         if broken := exchange.breakage():
             self._add("warning", None, str(broken), "Catch failures and send an `error` chunk.")
         if not (progress.finished or progress.failure):

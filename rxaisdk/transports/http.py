@@ -13,10 +13,11 @@ from ..chat.http_form import (
     HeaderSource,
     encode_body,
     resume_path,
+    unless_no_content,
     user_headers,
     with_defaults,
 )
-from ..chat.transport import ClosingBody, close_body
+from ..chat.transport import ClosingBody
 from ..protocol.head import EVENT_STREAM, is_success
 from .network import NETWORK_ERRORS, Endpoint, Shared, new_session
 from .redact import redacted, secrets_in
@@ -66,10 +67,7 @@ class HttpChatTransport(ChatTransport):
         url = self._endpoint.url
         path = resume_path(url.raw_path, request.conversation_id)
         response = await self._exchange(url.with_path(path, encoded=True, keep_query=True), request)
-        if response.status_code == 204:
-            await close_body(response.body)
-            return None
-        return response
+        return await unless_no_content(response)
 
     async def aclose(self) -> None:
         await self._own.close_if_unused()

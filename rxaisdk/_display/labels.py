@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from ..protocol import DataEvent, ToolState, ToolUIPart
-from ..protocol.text import excerpt
+from ..protocol.model.text import excerpt
 
 
 class Progress(NamedTuple):

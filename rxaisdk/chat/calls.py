@@ -12,10 +12,10 @@ from ..protocol import (
     UIMessage,
     UIPart,
 )
-from ..protocol.draft import Draft
-from ..protocol.snapshot import current_calls, exchange_start
-from ..protocol.tool_rules import moved, put_error, put_output
-from ..protocol.value import changed
+from ..protocol.model.snapshot import current_calls, exchange_start
+from ..protocol.model.value import changed
+from ..protocol.reduce.draft import Draft
+from ..protocol.reduce.tool_rules import moved, put_error, put_output
 
 Messages = tuple[UIMessage, ...]
 ToolResult = ToolOutputAvailableEvent | ToolOutputErrorEvent

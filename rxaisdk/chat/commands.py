@@ -10,11 +10,11 @@ from ..protocol import (
     ToolState,
     UIMessage,
 )
-from ..protocol.errors import DISCONNECTS
-from ..protocol.reducer import apply_rule, ended
-from ..protocol.snapshot import awaiting_reply, current_calls, exchange_start
-from ..protocol.tool_rules import UnknownCallError, answer_approval
-from ..protocol.value import changed
+from ..protocol.model.errors import DISCONNECTS
+from ..protocol.model.snapshot import awaiting_reply, current_calls, exchange_start
+from ..protocol.model.value import changed
+from ..protocol.reduce.apply import apply_rule, ended
+from ..protocol.reduce.tool_rules import UnknownCallError, answer_approval
 from . import turns
 from .calls import ToolResult, put_result
 from .received import Received

@@ -22,12 +22,12 @@ from ..protocol import (
     UIPart,
     UIStreamEvent,
 )
-from ..protocol.codec import copy_json
-from ..protocol.jsontext import deep_merge
-from ..protocol.limits import DEFAULT_LIMITS
-from ..protocol.messages import as_messages
-from ..protocol.reducer import MergeMetadata
-from ..protocol.value import changed
+from ..protocol.model.json_text import deep_merge
+from ..protocol.model.json_values import copy_json
+from ..protocol.model.limits import DEFAULT_LIMITS
+from ..protocol.model.messages import as_messages
+from ..protocol.model.value import changed
+from ..protocol.reduce.apply import MergeMetadata
 from . import commands, turns
 from .pipeline import Pipeline
 from .state import ChatState, Extras, Settings

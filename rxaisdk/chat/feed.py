@@ -9,8 +9,8 @@ from ..operators import parse_events, sse_lines
 from ..operators.metrics import mark_first_event
 from ..operators.stage import Inlet, join
 from ..protocol import ChatError, ChatSnapshot, DoneEvent, ErrorEvent, Limits, UIStreamEvent
-from ..protocol.read import after_event
-from ..protocol.reducer import stream_error
+from ..protocol.reduce.apply import stream_error
+from ..protocol.response.read import after_event
 from .received import Received
 from .response import GRACE_SECONDS
 from .resume import NothingToResumeError, Resumption, Update

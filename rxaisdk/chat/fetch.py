@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 from ..protocol import ChatError, ChatHttpError
-from ..protocol.errors import DISCONNECTS, UnreachableError
+from ..protocol.model.errors import DISCONNECTS, UnreachableError
 from . import turns
 from .feed import ChatFeed
 from .response import refusal

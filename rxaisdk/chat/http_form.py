@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
 from ..protocol import ChatError
-from ..protocol.codec import dumps
-from ..protocol.head import EVENT_STREAM, PROTOCOL_HEADER
+from ..protocol.model.json_values import dumps
+from ..protocol.wire.http_head import EVENT_STREAM, PROTOCOL_HEADER
 from .transport import ChatRequest, ChatResponse, as_chat_error, close_body, default_body, lowercase
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..operators.clock import running_loop
 from ..protocol import ChatSnapshot
-from ..protocol.reducer import apply_rule
+from ..protocol.reduce.apply import apply_rule
 from . import turns
 from .calls import ToolResult, put_result
 from .delivery import log

@@ -18,7 +18,7 @@ from ..protocol import (
     UIStreamEvent,
     apply_event,
 )
-from ..protocol.snapshot import looks_different
+from ..protocol.model.snapshot import looks_different
 from . import turns
 from .delivery import Channel, guarded
 from .jobs import Jobs

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from ..protocol import ChatError, ChatProtocolError, read_message
-from ..protocol.head import (
+from ..protocol.wire.http_head import (
     MAX_ERROR_BODY,
     content_type_error,
     http_error,

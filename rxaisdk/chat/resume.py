@@ -28,12 +28,12 @@ from ..protocol import (
     UIStreamEvent,
     apply_event,
 )
-from ..protocol.draft import Draft
-from ..protocol.jsontext import deep_merge
-from ..protocol.reducer import MergeMetadata, apply_rule, stream_error
-from ..protocol.snapshot import assemble, awaiting_reply, reply_of, rewound
-from ..protocol.tool_rules import UnknownCallError
-from ..protocol.value import changed
+from ..protocol.model.json_text import deep_merge
+from ..protocol.model.snapshot import assemble, awaiting_reply, reply_of, rewound
+from ..protocol.model.value import changed
+from ..protocol.reduce.apply import MergeMetadata, apply_rule, stream_error
+from ..protocol.reduce.draft import Draft
+from ..protocol.reduce.tool_rules import UnknownCallError
 from .calls import has_result
 from .received import DELTA_FIELDS, Received, fingerprint, is_transient
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from ..protocol import ChatSnapshot, Limits, ToolUIPart, UIMessage, UIStreamEvent
-from ..protocol.reducer import MergeMetadata
+from ..protocol.reduce.apply import MergeMetadata
 from .received import Received
 from .tools import ClientTool
 from .transport import ChatRequest, ChatTransport

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from ..protocol import ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolUIPart
-from ..protocol.codec import copy_json
+from ..protocol.model.json_values import copy_json
 from .calls import ToolResult
 
 Report = Callable[[ToolResult], None]

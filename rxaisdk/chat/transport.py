@@ -8,10 +8,10 @@ from typing import Any, Literal, Self
 import attrs
 
 from ..protocol import ChatConnectionError, ChatError, UIMessage
-from ..protocol.codec import copy_json
-from ..protocol.head import without_url_secrets
-from ..protocol.messages import as_messages
-from ..protocol.text import excerpt
+from ..protocol.model.json_values import copy_json
+from ..protocol.model.messages import as_messages
+from ..protocol.model.text import excerpt
+from ..protocol.wire.http_head import without_url_secrets
 
 Trigger = Literal["submit-message", "regenerate-message"]
 
@@ -27,6 +27,12 @@ class ChatRequest:
     """The message that is edited, regenerated or continued."""
     extra_body: Mapping[str, Any] = attrs.Factory(dict)
     extra_headers: Mapping[str, str] = attrs.Factory(dict)
+    response_headers: Mapping[str, str] = attrs.Factory(dict)
+    """On a resume: the headers of the response that was cut, with lowercase names."""
+    events_received: int = 0
+    """On a resume: how many chunks of that response have arrived."""
+    _notes: dict[str, Any] = attrs.field(factory=dict, eq=False, kw_only=True)
+    """How the chat reads the answer, as JSON. A recording stores it for playback."""
 
     def to_json(self) -> dict[str, Any]:
         """The default body: `extra_body`, then `id`, `messages`, `trigger` and `messageId`."""
@@ -51,6 +57,10 @@ def default_body(request: ChatRequest) -> dict[str, Any]:
     if request.message_id is not None:
         body["messageId"] = request.message_id
     return body
+
+
+def notes_of(request: ChatRequest) -> dict[str, Any]:
+    return request._notes
 
 
 def lowercase(headers: Mapping[str, str]) -> dict[str, str]:

@@ -8,9 +8,8 @@ from ..protocol import (
     ToolState,
     ToolUIPart,
 )
-from ..protocol.errors import DISCONNECTS
-from ..protocol.reducer import apply_rule, ended, expecting_response, submitted
-from ..protocol.snapshot import (
+from ..protocol.model.errors import DISCONNECTS
+from ..protocol.model.snapshot import (
     awaiting_reply,
     current_calls,
     reply_of,
@@ -18,7 +17,8 @@ from ..protocol.snapshot import (
     with_messages,
     with_progress,
 )
-from ..protocol.tool_rules import request_approval
+from ..protocol.reduce.apply import apply_rule, ended, expecting_response, submitted
+from ..protocol.reduce.tool_rules import request_approval
 from .calls import client_calls, lacks_output, may_run, settle
 from .received import Received
 from .state import ChatState, Fetch, Outgoing, Release, RunTools, Waiter

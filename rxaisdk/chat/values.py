@@ -3,7 +3,7 @@
 import attrs
 
 from ..protocol import ChatError, UIMessage
-from ..protocol.value import Value, value
+from ..protocol.model.value import Value, value
 
 
 @value

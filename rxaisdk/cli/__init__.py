@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ..protocol.text import printable
+from ..protocol.model.text import printable
 from .arguments import UsageError, build_parser
 
 __all__ = ["main"]

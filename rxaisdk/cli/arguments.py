@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol import ChatError, UIMessage
-from ..protocol.messages import as_messages
+from ..protocol.model.messages import as_messages
 
 
 class UsageError(Exception):

@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from ..chat import ChatController
-from ..protocol.codec import dumps
+from ..protocol.model.json_values import dumps
 from .arguments import UsageError
 from .session import Session, ask
 from .sources import connect, recorded

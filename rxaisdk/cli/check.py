@@ -4,7 +4,7 @@ import asyncio
 import re
 from argparse import Namespace
 
-from ..protocol.codec import dumps
+from ..protocol.model.json_values import dumps
 from ..testing import check_stream, check_transport
 from .sources import connect, load
 from .terminal import Terminal

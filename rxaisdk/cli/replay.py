@@ -5,8 +5,8 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from ..protocol import ChatSnapshot
-from ..protocol.codec import dumps
-from ..protocol.text import excerpt
+from ..protocol.model.json_values import dumps
+from ..protocol.model.text import excerpt
 from ..recording import Recording
 from ..recording.playback import Moment, play
 from .arguments import UsageError

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..chat import ApprovalDecision, ChatController
 from ..protocol import ChatSnapshot, PendingApproval
-from ..protocol.text import excerpt
+from ..protocol.model.text import excerpt
 from .terminal import Terminal
 from .view import TurnView
 

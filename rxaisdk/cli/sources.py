@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from ..chat import ChatTransport
-from ..protocol.head import without_url_secrets
+from ..protocol.wire.http_head import without_url_secrets
 from ..recording import Recording, RecordingError, RecordingTransport
 from .arguments import UsageError
 

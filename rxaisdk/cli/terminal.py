@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from .._display.markdown import parser
-from ..protocol.text import printable
+from ..protocol.model.text import printable
 
 
 class Terminal(Console):

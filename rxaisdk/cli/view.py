@@ -29,8 +29,8 @@ from ..protocol import (
     UIPart,
     UIStreamEvent,
 )
-from ..protocol.snapshot import last_message_of, message_count, new_parts
-from ..protocol.text import excerpt
+from ..protocol.model.snapshot import last_message_of, message_count, new_parts
+from ..protocol.model.text import excerpt
 from .terminal import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}

@@ -27,7 +27,7 @@ from ..protocol import (
     UIPart,
     UnknownUIPart,
 )
-from ..protocol.text import well_formed
+from ..protocol.model.text import well_formed
 
 Renderer = Callable[[ToolUIPart], object]
 """Gives a call's card: Markdown as a str, an object with `_repr_html_`, or None for the default."""

@@ -12,7 +12,7 @@ from ..protocol import (
     ToolInputDeltaEvent,
     UIStreamEvent,
 )
-from ..protocol.text import excerpt
+from ..protocol.model.text import excerpt
 from ..recording import Recording
 from ..recording.playback import Moment, play
 

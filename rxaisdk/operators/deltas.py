@@ -16,8 +16,8 @@ from ..protocol import (
     TextEndEvent,
     UIStreamEvent,
 )
-from ..protocol.jsontext import loads_partial
-from ..protocol.text import TextBuffer, rejoin, well_formed
+from ..protocol.model.json_text import loads_partial
+from ..protocol.model.text import TextBuffer, rejoin, well_formed
 from .stage import Operator, Stage, operator
 
 

@@ -20,7 +20,7 @@ from ..protocol import (
     ToolOutputErrorEvent,
     UIStreamEvent,
 )
-from ..protocol.value import Value, value
+from ..protocol.model.value import Value, value
 from .clock import now
 from .stage import Operator, Stage, operator
 

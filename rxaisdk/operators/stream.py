@@ -6,13 +6,13 @@ from reactivex import abc
 from reactivex import operators as ops
 
 from ..protocol import ChatError, ChatLimitError, ChatSnapshot, Limits, UIMessage, UIStreamEvent
-from ..protocol.jsontext import deep_merge
-from ..protocol.limits import DEFAULT_LIMITS
-from ..protocol.messages import as_messages
-from ..protocol.read import ResponseReader
-from ..protocol.reducer import MergeMetadata
-from ..protocol.snapshot import looks_different
-from ..protocol.sse import EventParser, LineSplitter, encode_event
+from ..protocol.model.json_text import deep_merge
+from ..protocol.model.limits import DEFAULT_LIMITS
+from ..protocol.model.messages import as_messages
+from ..protocol.model.snapshot import looks_different
+from ..protocol.reduce.apply import MergeMetadata
+from ..protocol.response.read import ResponseReader
+from ..protocol.wire.sse import EventParser, LineSplitter, encode_event
 from .stage import Operator, Stage, operator
 
 

@@ -1,6 +1,6 @@
 """The protocol: SSE framing, events, parts, messages and the reducer. No IO and no Rx."""
 
-from .errors import (
+from .model.errors import (
     AiStreamError,
     ChatConnectionError,
     ChatError,
@@ -9,7 +9,7 @@ from .errors import (
     ChatProtocolError,
     ChatValueError,
 )
-from .events import (
+from .model.events import (
     AbortEvent,
     AppendPartEvent,
     DataEvent,
@@ -39,9 +39,9 @@ from .events import (
     UIStreamEvent,
     UnknownStreamEvent,
 )
-from .limits import Limits
-from .messages import UIMessage
-from .parts import (
+from .model.limits import Limits
+from .model.messages import UIMessage
+from .model.parts import (
     Citation,
     CitationSource,
     CustomUIPart,
@@ -60,9 +60,9 @@ from .parts import (
     UIPart,
     UnknownUIPart,
 )
-from .read import read_message
-from .reducer import apply_event
-from .snapshot import ChatSnapshot, ChatStatus, PendingApproval
+from .model.snapshot import ChatSnapshot, ChatStatus, PendingApproval
+from .reduce.apply import apply_event
+from .response.read import read_message
 
 __all__ = [
     "AbortEvent",

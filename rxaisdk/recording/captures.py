@@ -9,8 +9,8 @@ from typing import Any
 
 from ..chat import ChatRequest
 from ..protocol import ChatError
-from ..protocol.head import EVENT_STREAM, PROTOCOL_HEADER, is_success, media_type
-from ..protocol.text import excerpt
+from ..protocol.model.text import excerpt
+from ..protocol.wire.http_head import EVENT_STREAM, PROTOCOL_HEADER, is_success, media_type
 from .exchange import Exchange, RecordingError, kept_headers, read_request
 
 _STATUS_LINE = re.compile(rb"^HTTP/[\d.]+ (\d{3})[^\n]*\n?", re.MULTILINE)

@@ -7,8 +7,8 @@ import attrs
 
 from ..chat import ChatRequest
 from ..protocol import ChatConnectionError, ChatError
-from ..protocol.head import PROTOCOL_HEADER
-from ..protocol.text import excerpt
+from ..protocol.model.text import excerpt
+from ..protocol.wire.http_head import PROTOCOL_HEADER
 
 # A list of what to keep, since no list of what to drop can name every kind of credential.
 _KEPT_HEADERS = {

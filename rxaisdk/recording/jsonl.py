@@ -5,9 +5,9 @@ import json
 from typing import Any
 
 from ..protocol import ChatError
-from ..protocol.codec import dumps
-from ..protocol.text import excerpt
-from ..protocol.typed import exactly
+from ..protocol.model.json_values import dumps
+from ..protocol.model.text import excerpt
+from ..protocol.model.user_types import exactly
 from .exchange import Exchange, RecordingError, read_request
 
 FORMAT = "rxaisdk-recording"

@@ -8,13 +8,13 @@ from ..chat.received import Received
 from ..chat.resume import NothingToResumeError, ResumeOptions, Resumption, Update
 from ..operators.metrics import mark_first_event
 from ..protocol import ChatError, ChatSnapshot, UIStreamEvent, apply_event
-from ..protocol.errors import TruncatedStreamError
-from ..protocol.head import http_error, is_success
-from ..protocol.limits import DEFAULT_LIMITS
-from ..protocol.read import after_event, raise_error
-from ..protocol.reducer import ended, expecting_response, stream_error, submitted
-from ..protocol.snapshot import reply_of, with_frame, with_progress
-from ..protocol.sse import EventParser, LineSplitter
+from ..protocol.model.errors import TruncatedStreamError
+from ..protocol.model.limits import DEFAULT_LIMITS
+from ..protocol.model.snapshot import reply_of, with_frame, with_progress
+from ..protocol.reduce.apply import ended, expecting_response, stream_error, submitted
+from ..protocol.response.read import after_event, raise_error
+from ..protocol.wire.http_head import http_error, is_success
+from ..protocol.wire.sse import EventParser, LineSplitter
 from .exchange import Exchange
 
 

@@ -15,7 +15,7 @@ from reactivex.scheduler import CurrentThreadScheduler
 from ..chat import ChatRequest
 from ..operators.clock import call_later, now, running_loop
 from ..protocol import AiStreamError, ChatSnapshot, UIMessage, UIStreamEvent
-from ..protocol.snapshot import looks_different
+from ..protocol.model.snapshot import looks_different
 from . import captures, jsonl
 from .exchange import Exchange, RecordingError
 from .playback import Moment, play

@@ -14,7 +14,7 @@ import attrs
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import ClosingBody, as_chat_error, close_body, default_body
 from ..protocol import ChatError
-from ..protocol.head import STREAM_HEADERS
+from ..protocol.wire.http_head import STREAM_HEADERS
 from . import jsonl
 from .exchange import Exchange, kept_headers
 from .recording import Recording, check_speed

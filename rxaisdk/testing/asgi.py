@@ -18,7 +18,7 @@ from ..chat.http_form import (
 )
 from ..chat.transport import ClosingBody, as_chat_error
 from ..protocol import ChatConnectionError, ChatError
-from ..protocol.head import http_error
+from ..protocol.wire.http_head import http_error
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
 Message = dict[str, Any]

@@ -20,14 +20,19 @@ from ..protocol import (
     UIStreamEvent,
     apply_event,
 )
-from ..protocol.foreign import no_events_error, recognise
-from ..protocol.head import content_type_error, http_error, is_success, protocol_header_error
-from ..protocol.jsontext import levels
-from ..protocol.limits import DEFAULT_LIMITS
-from ..protocol.reducer import expecting_response, unfinished_parts
-from ..protocol.sse import EventParser, LineSplitter
-from ..protocol.text import excerpt
-from ..protocol.tolerance import report_tolerated
+from ..protocol.model.json_text import levels
+from ..protocol.model.limits import DEFAULT_LIMITS
+from ..protocol.model.text import excerpt
+from ..protocol.model.tolerance import report_tolerated
+from ..protocol.reduce.apply import expecting_response, unfinished_parts
+from ..protocol.wire.http_head import (
+    content_type_error,
+    http_error,
+    is_success,
+    protocol_header_error,
+)
+from ..protocol.wire.other_formats import no_events_error, recognise
+from ..protocol.wire.sse import EventParser, LineSplitter
 from ..recording import Exchange
 from .report import Finding, Severity
 

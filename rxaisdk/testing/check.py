@@ -9,8 +9,8 @@ from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.response import GRACE_SECONDS
 from ..chat.transport import as_chat_error, close_body, lowercase
 from ..protocol import TextUIPart, UIMessage
-from ..protocol.head import MAX_ERROR_BODY, is_success
-from ..protocol.limits import DEFAULT_LIMITS
+from ..protocol.model.limits import DEFAULT_LIMITS
+from ..protocol.wire.http_head import MAX_ERROR_BODY, is_success
 from ..recording import Exchange, Recording
 from .audit import Audit
 from .report import CheckReport

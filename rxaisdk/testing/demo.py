@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from ..protocol import ChatError, DoneEvent
-from ..protocol.codec import dumps
-from ..protocol.head import STREAM_HEADERS
-from ..protocol.messages import as_messages
-from ..protocol.sse import encode_event, frame
+from ..protocol.model.json_values import dumps
+from ..protocol.model.messages import as_messages
+from ..protocol.wire.http_head import STREAM_HEADERS
+from ..protocol.wire.sse import encode_event, frame
 from .agent import respond
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import close_body
 from ..protocol import ChatError, DoneEvent, UIStreamEvent
-from ..protocol.codec import dumps
-from ..protocol.head import STREAM_HEADERS
-from ..protocol.sse import encode_event, frame
+from ..protocol.model.json_values import dumps
+from ..protocol.wire.http_head import STREAM_HEADERS
+from ..protocol.wire.sse import encode_event, frame
 
 Item = UIStreamEvent | Mapping[str, Any] | bytes | Exception
 Turn = Iterable[Item] | AsyncIterable[Item] | bytes | ChatResponse | None

@@ -18,7 +18,7 @@ from ..chat.http_form import (
     with_defaults,
 )
 from ..chat.transport import ClosingBody
-from ..protocol.head import EVENT_STREAM, is_success
+from ..protocol.wire.http_head import EVENT_STREAM, is_success
 from .network import NETWORK_ERRORS, Endpoint, Shared, new_session
 from .redact import redacted, secrets_in
 

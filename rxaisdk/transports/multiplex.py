@@ -17,11 +17,11 @@ from ..protocol import (
     ChatProtocolError,
     DoneEvent,
 )
-from ..protocol.codec import dumps
-from ..protocol.head import MAX_ERROR_BODY, http_error
-from ..protocol.jsontext import loads
-from ..protocol.sse import encode_event, frame
-from ..protocol.text import excerpt
+from ..protocol.model.json_text import loads
+from ..protocol.model.json_values import dumps
+from ..protocol.model.text import excerpt
+from ..protocol.wire.http_head import MAX_ERROR_BODY, http_error
+from ..protocol.wire.sse import encode_event, frame
 from .network import NETWORK_ERRORS, Endpoint, new_session
 from .redact import redact, secrets_in
 

@@ -12,9 +12,9 @@ import aiohttp
 from yarl import URL
 
 from ..protocol import ChatConnectionError, ChatError, ChatProtocolError
-from ..protocol.errors import UnreachableError
-from ..protocol.head import without_url_secrets
-from ..protocol.text import excerpt
+from ..protocol.model.errors import UnreachableError
+from ..protocol.model.text import excerpt
+from ..protocol.wire.http_head import without_url_secrets
 
 T = TypeVar("T")
 

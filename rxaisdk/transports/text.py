@@ -15,8 +15,8 @@ from ..protocol import (
     TextStartEvent,
     UIStreamEvent,
 )
-from ..protocol.head import STREAM_HEADERS, is_success, media_type
-from ..protocol.sse import encode_event
+from ..protocol.wire.http_head import STREAM_HEADERS, is_success, media_type
+from ..protocol.wire.sse import encode_event
 from .http import HttpChatTransport
 
 _ID = "text-1"

@@ -8,8 +8,8 @@ from typing import Any
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.http_form import HeaderSource, Resolvable, resolve, user_headers
 from ..chat.transport import ClosingBody, default_body
-from ..protocol.head import STREAM_HEADERS
-from ..protocol.limits import DEFAULT_LIMITS
+from ..protocol.model.limits import DEFAULT_LIMITS
+from ..protocol.wire.http_head import STREAM_HEADERS
 from .multiplex import Multiplexer, SocketOptions, Stream
 from .network import Endpoint, Shared
 

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import attrs
 
 from .codec import KEEPS_NULL, OFF_WIRE, FieldError, ProviderMetadata, WireValue, converter, reader
-from .jsontext import loads_partial
-from .lazy import Buffered, copied_on_read
+from .growing import Buffered, copied_on_read
+from .json_text import loads_partial
+from .media_types import guess_media_type
 from .text import well_formed
-from .typed import exactly, structure
+from .user_types import exactly, structure
 from .value import changed, value
 
 T = TypeVar("T")
@@ -169,10 +170,7 @@ class FileUIPart(WireValue):
         cls, content: bytes, media_type: str | None = None, *, filename: str | None = None
     ) -> Self:
         """An attachment. Without `media_type`, the type is guessed from `filename`."""
-        import mimetypes
-
-        guessed, compression = mimetypes.guess_type(filename or "")
-        media_type = media_type or (None if compression else guessed) or "application/octet-stream"
+        media_type = media_type or guess_media_type(filename or "")
         url = f"data:{media_type};base64,{base64.b64encode(content).decode()}"
         return cls(url, media_type, filename)
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
 
-from .errors import ChatHttpError, ChatProtocolError
-from .foreign import recognise
-from .text import excerpt
+from ..model.errors import ChatHttpError, ChatProtocolError
+from ..model.text import excerpt
+from .other_formats import recognise
 
 EVENT_STREAM = "text/event-stream"
 PROTOCOL_HEADER = "x-vercel-ai-ui-message-stream"

@@ -3,8 +3,7 @@
 import bisect
 from typing import Any
 
-from .draft import Draft
-from .events import (
+from ..model.events import (
     AppendPartEvent,
     DataEvent,
     FinishStepEvent,
@@ -17,12 +16,13 @@ from .events import (
     TextEndEvent,
     TextStartEvent,
 )
-from .jsontext import same_json
-from .lazy import settled, streaming
-from .parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
-from .text import excerpt
-from .tolerance import tolerate
-from .value import NO_EXTRA, build, changed
+from ..model.growing import settled, streaming
+from ..model.json_text import same_json
+from ..model.parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
+from ..model.text import excerpt
+from ..model.tolerance import tolerate
+from ..model.value import NO_EXTRA, build, changed
+from .draft import Draft
 
 _PART_OF: dict[type, Any] = {
     **dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextUIPart),

@@ -3,19 +3,18 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-from . import events, part_rules, tool_rules
-from .draft import Draft, Revision
-from .errors import (
+from ..model import events
+from ..model.errors import (
     DISCONNECTS,
     AiStreamError,
     ChatError,
     ChatProtocolError,
     TruncatedStreamError,
 )
-from .events import UIStreamEvent
-from .jsontext import deep_merge, same_json
-from .parts import ToolState
-from .snapshot import (
+from ..model.events import UIStreamEvent
+from ..model.json_text import deep_merge, same_json
+from ..model.parts import ToolState
+from ..model.snapshot import (
     ChatSnapshot,
     ChatStatus,
     Progress,
@@ -23,10 +22,12 @@ from .snapshot import (
     with_frame,
     with_progress,
 )
-from .text import excerpt
-from .tolerance import tolerate
+from ..model.text import excerpt
+from ..model.tolerance import tolerate
+from ..model.value import new
+from . import part_rules, tool_rules
+from .draft import Draft, Revision
 from .tool_rules import UnknownCallError
-from .value import new
 
 MergeMetadata = Callable[[Any, Any], Any]
 Rule = Callable[[Draft, Any], None]

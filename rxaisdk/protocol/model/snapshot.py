@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import attrs
 
-from .draft import Revision
+from ..reduce.draft import Revision
 from .errors import AiStreamError, ChatError
-from .lazy import copied_on_read
+from .growing import copied_on_read
 from .messages import UIMessage, as_messages
 from .parts import ToolState, ToolUIPart, UIPart
 from .value import Value, new, value

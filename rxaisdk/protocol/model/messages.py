@@ -5,10 +5,11 @@ from typing import Any, Literal, TypeVar
 
 import attrs
 
-from .codec import WireValue, converter, copy_json, invalid
+from .codec import WireValue, converter, invalid
 from .errors import ChatLimitError
+from .json_values import copy_json
 from .parts import TextUIPart, UIPart
-from .typed import structure
+from .user_types import structure
 from .value import value
 
 T = TypeVar("T")

@@ -1,17 +1,13 @@
 """The events of a UI message stream: one class for each kind of chunk."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, get_args
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import attrs
 
-from .codec import KEEPS_NULL, OFF_WIRE, ProviderMetadata, WireValue, invalid, reader
-from .errors import ChatProtocolError
-from .foreign import describe_foreign_chunk
-from .parts import Citation, NamedData, RunningToolResult, UIPart, read_part
-from .text import excerpt
-from .tolerance import tolerate
-from .value import changed, value
+from .codec import KEEPS_NULL, OFF_WIRE, ProviderMetadata, WireValue
+from .parts import Citation, NamedData, RunningToolResult, UIPart
+from .value import value
 
 FinishReason = Literal[
     "stop", "length", "content-filter", "tool-calls", "error", "interrupted", "other"
@@ -269,53 +265,3 @@ UIStreamEvent = (
     | AppendPartEvent
     | UnknownStreamEvent
 )
-
-_WHOLE_PARTS = {
-    "source-url",
-    "source-document",
-    "file",
-    "reasoning-file",
-    "custom",
-    "steering-message",
-}
-_ONLY_ON_PARTS = {
-    "file": ["providerReference"],
-    "reasoning-file": ["providerReference", "filename"],
-}
-_READERS: dict[str, Callable[[Any], UIStreamEvent]] = {
-    cls.type: reader(cls)
-    for cls in get_args(UIStreamEvent)
-    if isinstance(vars(cls).get("type"), str) and cls is not DoneEvent
-}
-_read_data = reader(DataEvent)
-
-
-def _read_whole_part(kind: str, chunk: dict[str, Any]) -> UIPart:
-    foreign = {key: chunk.pop(key) for key in _ONLY_ON_PARTS.get(kind, ()) if key in chunk}
-    part = read_part(kind, chunk)
-    return changed(part, extra={**part.extra, **foreign}) if foreign else part
-
-
-def read_event(chunk: Any) -> UIStreamEvent:
-    """Read an event from parsed JSON, which it takes over. Raises `ChatProtocolError`."""
-    kind = chunk.pop("type", None) if type(chunk) is dict else None
-    if type(kind) is not str:
-        raise ChatProtocolError(
-            describe_foreign_chunk(chunk), fix='Send objects such as {"type": "text-delta", ...}.'
-        )
-    try:
-        if read := _READERS.get(kind):
-            return read(chunk)
-        if kind.startswith("data-"):
-            event = _read_data(chunk)
-            event.__dict__["name"] = kind[5:]
-            return event
-        if kind in _WHOLE_PARTS:
-            return AppendPartEvent(_read_whole_part(kind, chunk))
-    except ValueError as error:
-        raise invalid(f"{excerpt(kind, 40)} chunk", error) from None
-    tolerate(
-        f'"{excerpt(kind, 40)}" is not a chunk type',
-        'Send data of your own as {"type": "data-<name>", "data": ...}.',
-    )
-    return UnknownStreamEvent(kind, extra=chunk)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from .errors import DISCONNECTS, ChatConnectionError, ChatError
-from .events import UIStreamEvent
-from .jsontext import deep_merge
-from .limits import DEFAULT_LIMITS, Limits
-from .messages import UIMessage
-from .reducer import MergeMetadata, apply_event, ended, expecting_response, stream_error
-from .snapshot import ChatSnapshot, ChatStatus, reply_of
-from .sse import EventParser, LineSplitter
+from ..model.errors import DISCONNECTS, ChatConnectionError, ChatError
+from ..model.events import UIStreamEvent
+from ..model.json_text import deep_merge
+from ..model.limits import DEFAULT_LIMITS, Limits
+from ..model.messages import UIMessage
+from ..model.snapshot import ChatSnapshot, ChatStatus, reply_of
+from ..reduce.apply import MergeMetadata, apply_event, ended, expecting_response, stream_error
+from ..wire.sse import EventParser, LineSplitter
 
 
 def after_event(error: ChatError, count: int) -> ChatError:

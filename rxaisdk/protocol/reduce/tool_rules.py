@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from .codec import copy_json
-from .draft import Draft
-from .errors import ChatProtocolError
-from .events import (
+from ..model.errors import ChatProtocolError
+from ..model.events import (
     ToolApprovalRequestEvent,
     ToolApprovalResponseEvent,
     ToolCallEvent,
@@ -17,11 +15,13 @@ from .events import (
     ToolOutputDeniedEvent,
     ToolOutputErrorEvent,
 )
-from .lazy import settled, streaming
-from .parts import ToolApproval, ToolState, ToolUIPart
-from .text import excerpt, well_formed
-from .tolerance import tolerate
-from .value import NO_EXTRA, build, changed
+from ..model.growing import settled, streaming
+from ..model.json_values import copy_json
+from ..model.parts import ToolApproval, ToolState, ToolUIPart
+from ..model.text import excerpt, well_formed
+from ..model.tolerance import tolerate
+from ..model.value import NO_EXTRA, build, changed
+from .draft import Draft
 
 _InputEvent = ToolInputStartEvent | ToolInputAvailableEvent | ToolInputErrorEvent
 _STREAMING = ToolState.INPUT_STREAMING

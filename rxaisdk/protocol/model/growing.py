@@ -7,7 +7,7 @@ The copy inside a draft has no count: it grows with the buffer, and is never han
 from collections.abc import Callable
 from typing import Any
 
-from .codec import copy_json
+from .json_values import copy_json
 from .text import TextBuffer
 from .value import V, Value, build
 

@@ -8,8 +8,8 @@ To go on from an older revision, a new draft is built from its message.
 
 from typing import Any
 
-from .messages import UIMessage
-from .parts import (
+from ..model.messages import UIMessage
+from ..model.parts import (
     DataUIPart,
     ReasoningUIPart,
     StepStartUIPart,
@@ -18,7 +18,7 @@ from .parts import (
     ToolUIPart,
     UIPart,
 )
-from .value import build, changed
+from ..model.value import build, changed
 
 _HEAD = -1  # In place of an index: the edit is to the message's own fields.
 

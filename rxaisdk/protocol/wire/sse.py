@@ -3,14 +3,15 @@
 import codecs
 from collections.abc import Callable
 
-from .codec import dumps
-from .errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
-from .events import DoneEvent, UIStreamEvent, UnknownStreamEvent, read_event
-from .foreign import no_events_error, recognise, refuse_provider_stream
-from .jsontext import loads
-from .limits import Limits
-from .text import excerpt
-from .tolerance import tolerate
+from ..model.errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
+from ..model.events import DoneEvent, UIStreamEvent, UnknownStreamEvent
+from ..model.json_text import loads
+from ..model.json_values import dumps
+from ..model.limits import Limits
+from ..model.text import excerpt
+from ..model.tolerance import tolerate
+from .chunks import read_event
+from .other_formats import no_events_error, recognise, refuse_provider_stream
 
 Fail = Callable[[ChatError], None]
 

@@ -1,0 +1,1 @@
+"""Events, parts, messages, snapshots, errors and limits, and their JSON form."""

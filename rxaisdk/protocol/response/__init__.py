@@ -1,0 +1,1 @@
+"""The one fold that reads a response."""

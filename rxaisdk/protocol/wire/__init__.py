@@ -1,0 +1,1 @@
+"""What goes over a connection or into a file: SSE, chunks, the HTTP head, other formats."""

@@ -3,22 +3,20 @@
 import codecs
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import attrs
 from reactivex import Observable, abc
-from reactivex.disposable import Disposable
-from reactivex.scheduler import CurrentThreadScheduler
 
 from ..chat import ChatRequest
-from ..operators.clock import call_later, now, running_loop
-from ..protocol import AiStreamError, ChatSnapshot, UIMessage, UIStreamEvent
+from ..protocol import ChatSnapshot, UIMessage, UIStreamEvent
 from ..protocol.model.snapshot import looks_different
 from . import captures, jsonl
 from .exchange import Exchange, RecordingError
-from .playback import Moment, play
+from .pacing import moments
+from .playback import play
 
 if TYPE_CHECKING:
     import pandas
@@ -70,14 +68,14 @@ class Recording:
 
         If the last response is broken, its error follows the events.
         """
-        events = moments(self, speed, scheduler).map(lambda moment: moment.event)
+        events = moments(self.exchanges, speed, scheduler).map(lambda moment: moment.event)
         return cast(Observable[UIStreamEvent], events.filter(lambda event: event is not None))
 
     def snapshots(
         self, *, speed: float | None = None, scheduler: abc.SchedulerBase | None = None
     ) -> Observable[ChatSnapshot]:
         """The snapshots that a chat would have shown, paced as for `events`."""
-        snapshots = moments(self, speed, scheduler).map(lambda moment: moment.snapshot)
+        snapshots = moments(self.exchanges, speed, scheduler).map(lambda moment: moment.snapshot)
         return snapshots.distinct_until_changed(comparer=_look_alike)
 
     def to_dataframe(self) -> "pandas.DataFrame":
@@ -103,57 +101,3 @@ def _id_of(payload: dict[str, Any]) -> Any:
         if key in payload:
             return payload[key]
     return None
-
-
-def check_speed(speed: float | None) -> None:
-    if speed is not None and not speed > 0:
-        raise ValueError(f"speed must be above 0, got {speed}")
-
-
-def moments(
-    recording: Recording, speed: float | None, scheduler: abc.SchedulerBase | None = None
-) -> Observable[Moment]:
-    check_speed(speed)
-    pace = speed or (1.0 if scheduler else None)
-
-    def subscribe(
-        observer: abc.ObserverBase[Moment], inherited: abc.SchedulerBase | None = None
-    ) -> abc.DisposableBase:
-        clock = scheduler or inherited
-        if clock is None and not (pace and running_loop()):
-            clock = CurrentThreadScheduler.singleton()
-        return _Pacer(play(recording.exchanges, pace), observer, clock, pace)
-
-    return Observable(subscribe)
-
-
-class _Pacer(Disposable):
-    """Emits each moment when it is due. Its first step is scheduled, so it can be disposed."""
-
-    def __init__(
-        self,
-        moments: Iterator[Moment],
-        observer: abc.ObserverBase[Moment],
-        scheduler: abc.SchedulerBase | None,
-        speed: float | None,
-    ) -> None:
-        super().__init__(lambda: self._cancel() if self._cancel else None)
-        self._moments, self._observer = moments, observer
-        self._scheduler, self._speed = scheduler, speed
-        self._began = now(scheduler)
-        self._due = next(moments, None)
-        self._cancel: Callable[[], None] | None = call_later(scheduler, 0, self._emit)
-
-    def _emit(self) -> None:
-        error = None
-        while (moment := self._due) and not self.is_disposed:
-            self._observer.on_next(moment)
-            error, self._due = moment.snapshot.error, next(self._moments, None)
-            if self._due and self._speed and self._due.time > moment.time:
-                wait = self._began + self._due.time / self._speed - now(self._scheduler)
-                self._cancel = call_later(self._scheduler, max(wait, 0), self._emit)
-                return
-        if error and not isinstance(error, AiStreamError):
-            self._observer.on_error(error)
-        else:
-            self._observer.on_completed()

@@ -17,7 +17,8 @@ from ..protocol import ChatError
 from ..protocol.wire.http_head import STREAM_HEADERS
 from . import jsonl
 from .exchange import Exchange, kept_headers
-from .recording import Recording, check_speed
+from .pacing import check_speed
+from .recording import Recording
 
 
 class RecordingTransport(ChatTransport):

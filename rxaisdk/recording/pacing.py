@@ -1,0 +1,66 @@
+"""Playback as an observable, at once or at the recorded pace."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from reactivex import Observable, abc
+from reactivex.disposable import Disposable
+from reactivex.scheduler import CurrentThreadScheduler
+
+from ..operators.clock import call_later, now, running_loop
+from ..protocol import AiStreamError
+from .exchange import Exchange
+from .playback import Moment, play
+
+
+def check_speed(speed: float | None) -> None:
+    if speed is not None and not speed > 0:
+        raise ValueError(f"speed must be above 0, got {speed}")
+
+
+def moments(
+    exchanges: Sequence[Exchange], speed: float | None, scheduler: abc.SchedulerBase | None = None
+) -> Observable[Moment]:
+    check_speed(speed)
+    pace = speed or (1.0 if scheduler else None)
+
+    def subscribe(
+        observer: abc.ObserverBase[Moment], inherited: abc.SchedulerBase | None = None
+    ) -> abc.DisposableBase:
+        clock = scheduler or inherited
+        if clock is None and not (pace and running_loop()):
+            clock = CurrentThreadScheduler.singleton()
+        return _Pacer(play(exchanges, pace), observer, clock, pace)
+
+    return Observable(subscribe)
+
+
+class _Pacer(Disposable):
+    """Emits each moment when it is due. Its first step is scheduled, so it can be disposed."""
+
+    def __init__(
+        self,
+        moments: Iterator[Moment],
+        observer: abc.ObserverBase[Moment],
+        scheduler: abc.SchedulerBase | None,
+        speed: float | None,
+    ) -> None:
+        super().__init__(lambda: self._cancel() if self._cancel else None)
+        self._moments, self._observer = moments, observer
+        self._scheduler, self._speed = scheduler, speed
+        self._began = now(scheduler)
+        self._due = next(moments, None)
+        self._cancel: Callable[[], None] | None = call_later(scheduler, 0, self._emit)
+
+    def _emit(self) -> None:
+        error = None
+        while (moment := self._due) and not self.is_disposed:
+            self._observer.on_next(moment)
+            error, self._due = moment.snapshot.error, next(self._moments, None)
+            if self._due and self._speed and self._due.time > moment.time:
+                wait = self._began + self._due.time / self._speed - now(self._scheduler)
+                self._cancel = call_later(self._scheduler, max(wait, 0), self._emit)
+                return
+        if error and not isinstance(error, AiStreamError):
+            self._observer.on_error(error)
+        else:
+            self._observer.on_completed()

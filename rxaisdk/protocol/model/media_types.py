@@ -1,8 +1,45 @@
 """The media type of an attachment."""
 
+import os
+
+# What people attach to chats, and Python's own table lacks or systems disagree on. Windows calls
+# a .csv an Excel sheet.
+_KNOWN = {
+    ".avif": "image/avif",
+    ".heic": "image/heic",
+    ".heif": "image/heif",
+    ".webp": "image/webp",
+    ".flac": "audio/flac",
+    ".m4a": "audio/mp4",
+    ".ogg": "audio/ogg",
+    ".wav": "audio/wav",
+    ".m4v": "video/mp4",
+    ".mkv": "video/x-matroska",
+    ".csv": "text/csv",
+    ".js": "text/javascript",
+    ".jsonl": "application/jsonl",
+    ".markdown": "text/markdown",
+    ".md": "text/markdown",
+    ".rst": "text/x-rst",
+    ".toml": "application/toml",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+    ".log": "text/plain",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    ".odp": "application/vnd.oasis.opendocument.presentation",
+    ".ods": "application/vnd.oasis.opendocument.spreadsheet",
+    ".odt": "application/vnd.oasis.opendocument.text",
+    ".epub": "application/epub+zip",
+    ".rtf": "application/rtf",
+}
+
 
 def guess_media_type(filename: str) -> str:
     import mimetypes
 
-    guessed, compression = mimetypes.guess_type(filename)
-    return (None if compression else guessed) or "application/octet-stream"
+    suffix = os.path.splitext(filename)[1].lower()
+    # By the suffix alone, or a name with a colon in it would be read as a URL.
+    guessed, compression = mimetypes.guess_type(f"file{suffix}")
+    return _KNOWN.get(suffix) or (None if compression else guessed) or "application/octet-stream"

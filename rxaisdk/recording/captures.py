@@ -92,7 +92,7 @@ def _exchange(entry: Any, time: float) -> Exchange:
         )
         body = "".join(f"data: {event}\n\n" for event in events).encode(errors="replace")
     if not body and status == 200:
-        exchange.ending = "broken"
+        exchange.ending = "missing"
         exchange.error = "the HAR file lacks this response's body: export it with content"
     waited = max(entry.get("timings", {}).get("wait", 0), 0) / 1000
     exchange.reads.append((time + waited, body))

@@ -6,8 +6,17 @@ from typing import Any, Literal
 import attrs
 
 from ..chat import ChatRequest
-from ..protocol import ChatConnectionError, ChatError
-from ..protocol.model.text import excerpt
+from ..protocol.model.errors import (
+    AiStreamError,
+    ChatConnectionError,
+    ChatError,
+    ChatHttpError,
+    ChatLimitError,
+    ChatProtocolError,
+    TruncatedStreamError,
+    UnreachableError,
+)
+from ..protocol.model.text import printable
 from ..protocol.wire.http_head import PROTOCOL_HEADER
 
 # A list of what to keep, since no list of what to drop can name every kind of credential.
@@ -18,6 +27,18 @@ _KEPT_HEADERS = {
     "retry-after",
     PROTOCOL_HEADER,
 }
+
+ERROR_TYPES: dict[str, type[ChatError]] = {
+    "ChatError": ChatError,
+    "ChatConnectionError": ChatConnectionError,
+    "UnreachableError": UnreachableError,
+    "ChatProtocolError": ChatProtocolError,
+    "TruncatedStreamError": TruncatedStreamError,
+    "ChatHttpError": ChatHttpError,
+    "ChatLimitError": ChatLimitError,
+    "AiStreamError": AiStreamError,
+}
+"""By the names that recordings store, which outlive any renaming of a class."""
 
 
 class RecordingError(ChatError, ValueError):
@@ -37,19 +58,32 @@ class Exchange:
     """The body, as (time, bytes) for each read."""
     is_timed: bool = False
     """Whether the times of the reads were measured."""
-    ending: Literal["closed", "stopped", "broken"] = "closed"
+    ending: Literal["closed", "stopped", "broken", "missing"] = "closed"
+    """Closed by the server, stopped by the client, broken, or missing from the export."""
     error: str | None = None
-    """Why it broke."""
+    """Why it broke, or why its body is missing and how to export it."""
+    error_type: type[ChatError] = ChatConnectionError
+    """The class of the error that it broke with."""
+    error_status: int = 0
+    """The status in that error, if it is a `ChatHttpError`."""
+    notes: dict[str, Any] = attrs.Factory(dict)
+    """How the chat read the response. Only a recording tells."""
 
     @property
     def body(self) -> bytes:
         return b"".join(data for _, data in self.reads)
 
-    def breakage(self) -> ChatConnectionError | None:
-        """The error that the connection broke with, if it did."""
-        if self.ending != "broken":
+    def breakage(self) -> ChatError | None:
+        """The error that the response broke with, or a `RecordingError` if its body is missing."""
+        if self.ending not in ("broken", "missing"):
             return None
-        return ChatConnectionError(excerpt(str(self.error or "the connection broke"), 300))
+        text = self.error or "the connection broke"
+        if self.error_type is AiStreamError:
+            return AiStreamError(text)
+        text = printable(text[:1000])
+        if self.error_type is ChatHttpError:
+            return ChatHttpError(text, status_code=self.error_status)
+        return RecordingError(text) if self.ending == "missing" else self.error_type(text)
 
 
 def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -4,11 +4,11 @@ import base64
 import json
 from typing import Any
 
-from ..protocol import ChatError
+from ..protocol import AiStreamError, ChatConnectionError, ChatError, ChatHttpError
 from ..protocol.model.json_values import dumps
 from ..protocol.model.text import excerpt
 from ..protocol.model.user_types import exactly
-from .exchange import Exchange, RecordingError, read_request
+from .exchange import ERROR_TYPES, Exchange, RecordingError, read_request
 
 FORMAT = "rxaisdk-recording"
 VERSION = 1
@@ -27,6 +27,15 @@ def data_fields(data: bytes) -> dict[str, str]:
         return {"text": data.decode()}
     except UnicodeDecodeError:  # A read can end inside a character.
         return {"base64": base64.b64encode(data).decode()}
+
+
+def error_fields(error: ChatError) -> dict[str, Any]:
+    names = {cls: name for name, cls in ERROR_TYPES.items()}
+    name = next(names[cls] for cls in type(error).__mro__ if cls in names)
+    if isinstance(error, AiStreamError):
+        return {"error": error.error_text, "errorType": name}
+    status = {"errorStatus": error.status_code} if isinstance(error, ChatHttpError) else {}
+    return {"error": str(error), "errorType": name, **status}
 
 
 def read(content: bytes) -> list[Exchange]:
@@ -67,6 +76,7 @@ def _add(exchanges: dict[int, Exchange], record: dict[str, Any]) -> None:
         exchanges[number] = Exchange(
             request, kind == "resume", time, is_timed=True, ending="broken", error=unfinished
         )
+        exchanges[number].notes = exactly(record.get("chat", {}), dict)
         return
     if number not in exchanges:
         raise ValueError(f"exchange {number} has no request before it")
@@ -80,5 +90,8 @@ def _add(exchanges: dict[int, Exchange], record: dict[str, Any]) -> None:
         exchange.headers = exactly(record["headers"], dict)
     elif kind == "end":
         exchange.ending, exchange.error = record["how"], record.get("error")
+        exchange.error_type = ERROR_TYPES.get(record.get("errorType", ""), ChatConnectionError)
+        exchange.error_status = exactly(record.get("errorStatus", 0), int)
+        exchange.notes |= exactly(record.get("chat", {}), dict)
     else:
         raise ValueError(f"{kind!r} is not a kind of record")

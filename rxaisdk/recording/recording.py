@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import IO, TYPE_CHECKING, Any, Self, cast
 
 import attrs
 from reactivex import Observable, abc
@@ -13,6 +13,7 @@ from reactivex import Observable, abc
 from ..chat import ChatRequest
 from ..protocol import ChatSnapshot, UIMessage, UIStreamEvent
 from ..protocol.model.snapshot import looks_different
+from ..protocol.model.text import excerpt
 from . import captures, jsonl
 from .exchange import Exchange, RecordingError
 from .pacing import moments
@@ -29,18 +30,26 @@ class Recording:
     exchanges: tuple[Exchange, ...]
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, messages: Iterable[UIMessage] = ()) -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        messages: Iterable[UIMessage] = (),
+        chat: str | None = None,
+    ) -> Self:
         """Read a recording, the output of `curl -N` (with or without `-i`), or a HAR file.
 
         `messages` is the transcript that the first response answers, if the file lacks it.
         """
         try:
-            return cls.from_bytes(Path(path).read_bytes(), messages=messages)
+            return cls.from_bytes(Path(path).read_bytes(), messages=messages, chat=chat)
         except RecordingError as error:
             raise RecordingError(f"{os.fspath(path)}: {error}") from None
 
     @classmethod
-    def from_bytes(cls, content: bytes, *, messages: Iterable[UIMessage] = ()) -> Self:
+    def from_bytes(
+        cls, content: bytes, *, messages: Iterable[UIMessage] = (), chat: str | None = None
+    ) -> Self:
         """As `load`, for a file's content."""
         content = content.removeprefix(codecs.BOM_UTF8)
         if b"\0" in content[:16]:
@@ -55,7 +64,28 @@ class Recording:
             exchanges = captures.read_curl(content)
         if exchanges and exchanges[0].request is None:
             exchanges[0].request = ChatRequest("", messages)
-        return cls(tuple(exchanges))
+        return cls(tuple(exchanges))._only(chat)
+
+    @classmethod
+    def from_file(
+        cls, file: IO[bytes], *, messages: Iterable[UIMessage] = (), chat: str | None = None
+    ) -> Self:
+        """As `load`, for a file that is open in binary mode, such as `sys.stdin.buffer`."""
+        return cls.from_bytes(file.read(), messages=messages, chat=chat)
+
+    @property
+    def chats(self) -> tuple[str, ...]:
+        """The ids of the chats in the file, in the order of their first requests."""
+        return tuple(dict.fromkeys(filter(None, map(_chat_of, self.exchanges))))
+
+    def _only(self, chat: str | None) -> Self:
+        if chat is None:
+            return self
+        if chat not in (chats := self.chats):
+            listed = ", ".join(excerpt(each) for each in chats[:20]) + ", …" * (len(chats) > 20)
+            there = f"its chats are {listed}" if chats else "it names no chat"
+            raise RecordingError(f"there is no chat {excerpt(chat)!r} in this file: {there}")
+        return type(self)(tuple(each for each in self.exchanges if _chat_of(each) == chat))
 
     def __repr__(self) -> str:
         size = sum(len(data) for exchange in self.exchanges for _, data in exchange.reads)
@@ -90,6 +120,10 @@ class Recording:
             if (event := moment.event) and (payload := event.to_json())
         ]
         return pandas.DataFrame(rows, columns=["time", "turn", "type", "id", "size", "payload"])
+
+
+def _chat_of(exchange: Exchange) -> str:
+    return exchange.request.conversation_id if exchange.request else ""
 
 
 def _look_alike(first: ChatSnapshot, second: ChatSnapshot) -> bool:

@@ -7,18 +7,17 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Self
-
-import attrs
+from typing import Self
 
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.transport import ClosingBody, as_chat_error, close_body, default_body
+from ..chat.transport import ClosingBody, close_body
 from ..protocol import ChatError
 from ..protocol.wire.http_head import STREAM_HEADERS
 from . import jsonl
 from .exchange import Exchange, kept_headers
 from .pacing import check_speed
 from .recording import Recording
+from .writer import ExchangeLog, create
 
 
 class RecordingTransport(ChatTransport):
@@ -35,8 +34,7 @@ class RecordingTransport(ChatTransport):
         self.path = Path(path).absolute()
         self._began: float | None = None
         self._exchanges = 0
-        with open(self.path, "wb" if overwrite else "xb", opener=_private) as file:
-            file.write(jsonl.header_line())
+        create(self.path, overwrite=overwrite)
 
     async def send(self, request: ChatRequest) -> ChatResponse:
         response = await self._record("send", request, self._inner.send)
@@ -66,13 +64,13 @@ class RecordingTransport(ChatTransport):
         self._exchanges += 1
         self._began = self._began or time.monotonic()
         async with AsyncExitStack() as resources:
-            log = _Log(self.path, self._exchanges, self._began)
+            log = ExchangeLog(self.path, self._exchanges, self._began)
             resources.callback(log.close)
-            log.write(kind, body=default_body(attrs.evolve(request, extra_body={})))
+            log.begin(kind, request)
             try:
                 response = await call(request)
             except Exception as error:
-                log.end("broken", error=str(as_chat_error(error)))
+                log.fail(error)
                 raise
             if response is None:
                 log.write("response", status=204, headers={})
@@ -88,45 +86,13 @@ class RecordingTransport(ChatTransport):
         return ChatResponse(response.status_code, response.headers, body)
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)  # A transcript is nobody else's business.
-
-
-class _Log:
-    """One exchange's lines. Each goes to the system at once, to outlive the process."""
-
-    def __init__(self, path: Path, exchange: int, began: float) -> None:
-        self._exchange, self._began = exchange, began
-        self._ended = False
-        self._file = open(path, "ab")  # noqa: SIM115
-
-    def write(self, kind: str, **fields: Any) -> None:
-        elapsed = round(time.monotonic() - self._began, 6)
-        record = {"kind": kind, "exchange": self._exchange, "time": elapsed, **fields}
-        try:
-            self._file.write(jsonl.line(record))
-            self._file.flush()
-        except OSError as error:  # Left as it is, this would pass for a lost connection.
-            self._ended = True
-            raise ChatError(f"cannot write the recording: {error.strerror}") from error
-
-    def end(self, how: str, **fields: Any) -> None:
-        if not self._ended:
-            self._ended = True
-            self.write("end", how=how, **fields)
-
-    def close(self) -> None:
-        with self._file:
-            self.end("stopped")
-
-
-async def _logged(response: ChatResponse, log: _Log) -> AsyncGenerator[bytes, None]:
+async def _logged(response: ChatResponse, log: ExchangeLog) -> AsyncGenerator[bytes, None]:
     try:
         async for data in response.body:
             log.write("data", **jsonl.data_fields(data))
             yield data
     except Exception as error:
-        log.end("broken", error=str(as_chat_error(error)))
+        log.fail(error)
         raise
     log.end("closed")
 
@@ -162,6 +128,8 @@ class ReplayTransport(ChatTransport):
         return None if exchange.status_code == 204 else self._respond(exchange)
 
     def _respond(self, exchange: Exchange) -> ChatResponse:
+        if exchange.status_code is None and not exchange.reads and (error := exchange.breakage()):
+            raise error
         headers = STREAM_HEADERS if exchange.headers is None else exchange.headers
         return ChatResponse(exchange.status_code or 200, headers, self._body(exchange))
 

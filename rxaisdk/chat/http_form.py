@@ -7,15 +7,14 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
 from ..protocol import ChatError
-from ..protocol.model.json_values import dumps
 from ..protocol.wire.http_head import EVENT_STREAM, PROTOCOL_HEADER
-from .transport import ChatRequest, ChatResponse, as_chat_error, close_body, default_body, lowercase
+from .transport import ChatRequest, as_chat_error, lowercase
 
 T = TypeVar("T")
 
 Resolvable: TypeAlias = T | Callable[[], T | Awaitable[T]]
 HeaderSource = Resolvable[Mapping[str, str]] | None
-BodyBuilder = Callable[[ChatRequest], Any]
+BodySource = Resolvable[Mapping[str, Any]] | Callable[[ChatRequest], Any] | None
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -23,6 +22,8 @@ _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 async def resolve(source: Any, name: str, *arguments: Any) -> Any:
     """`source`, or what it returns if it is a function, awaited if need be."""
+    if source is None or type(source) is dict:
+        return source
     try:
         result = source(*arguments) if callable(source) else source
         return await result if inspect.isawaitable(result) else result
@@ -46,8 +47,32 @@ def with_defaults(headers: Mapping[str, str], *, has_body: bool) -> dict[str, st
     return {"accept": EVENT_STREAM, PROTOCOL_HEADER: "v1", **content_type, **headers}
 
 
-async def encode_body(builder: BodyBuilder | None, request: ChatRequest) -> bytes:
-    return dumps(await resolve(builder or default_body, "body", request)).encode()
+def replaces_body(body: BodySource, *, if_optional: bool) -> bool:
+    """Whether `body` is a function of the request, and not the source of fields to merge in.
+
+    `if_optional` is the answer for a function that can be called with or without the request.
+    """
+    if not callable(body):
+        if body is not None and not isinstance(body, Mapping):
+            raise TypeError(f"body must be a mapping or a function, not {type(body).__name__}")
+        return False
+    try:
+        inspect.signature(body).bind(*[None] * if_optional)
+    except TypeError:
+        return not if_optional
+    except ValueError:  # A built-in that shows no signature.
+        pass
+    return if_optional
+
+
+async def merged_fields(body: BodySource) -> Mapping[str, Any]:
+    return as_fields(await resolve(body, "body") or {})
+
+
+def as_fields(result: object) -> Mapping[str, Any]:
+    if not isinstance(result, Mapping):
+        raise ChatError(f"the `body` function must return a mapping, not {type(result).__name__}")
+    return result
 
 
 def resume_path(path: str, chat_id: str) -> str:
@@ -55,11 +80,3 @@ def resume_path(path: str, chat_id: str) -> str:
     if chat_id in ("", ".", ".."):  # No encoding keeps these from changing the path.
         raise ChatError(f"a chat with the id {chat_id!r} cannot be resumed by URL")
     return f"{path.rstrip('/')}/{quote(chat_id, safe='')}/stream"
-
-
-async def unless_no_content(response: ChatResponse) -> ChatResponse | None:
-    """The answer to a resume, or None if it is the 204 that says there is nothing to resume."""
-    if response.status_code != 204:
-        return response
-    await close_body(response.body)
-    return None

@@ -1,38 +1,48 @@
 """The transport that `useChat` routes expect: POST the transcript, read server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack
+from collections.abc import Mapping
+from io import BytesIO
+from ssl import SSLContext
+from time import monotonic
+from typing import Self
 
 import aiohttp
-from yarl import URL
 
-from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.http_form import (
-    BodyBuilder,
-    HeaderSource,
-    encode_body,
-    resume_path,
-    unless_no_content,
-    user_headers,
-    with_defaults,
-)
-from ..chat.transport import ClosingBody
-from ..protocol.wire.http_head import EVENT_STREAM, is_success
-from .network import NETWORK_ERRORS, Endpoint, Shared, new_session
-from .redact import redacted, secrets_in
+from ..chat import ChatResponse
+from ..chat.http_form import BodySource, HeaderSource
+from ..protocol import ChatError
+from .endpoint import Endpoint
+from .idle import IdleTimer
+from .loops import Share
+from .network import MAX_HEADER_BYTES, NETWORK_ERRORS, failure, new_session, silence, tls_option
+from .route import Answer, ResumeUrl, RouteTransport
 
-_MAX_REDIRECTS = 10
+# aiohttp buffers and inflates about three times this ahead of the reader. That bounds both the
+# memory behind a slow reader and the work that one read can bring.
+_READ_BYTES = 32 * 1024
+_LARGE_REQUEST = 64 * 1024
 
 
-class HttpChatTransport(ChatTransport):
+class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
     """POSTs to `url`, and resumes with `GET {url}/{chat id}/stream`.
 
-    `headers` is a mapping, or a sync or async function that is called for each request. `body`
-    replaces the default body: it takes the `ChatRequest` and returns JSON. A `session` is
-    borrowed: it is never closed, and its cookies and proxy settings apply.
-
     Inside `async with`, connections are reused. Outside, each is closed after its response.
+    Each function among the options may be sync or async.
+
+    Args:
+        url: The route. Its escapes go out as they are.
+        headers: A mapping, or a function that returns one for each request.
+        body: A mapping to merge into the default body, or a function from the `ChatRequest` to
+            the JSON that replaces it.
+        cookies: Starts a jar with these, which keeps what the server sets. None keeps no cookie.
+        resume_url: A function from the `ChatRequest` to the URL of its stream, to
+            `(url, headers)`, or to None if there is nothing to resume. Another origin gets
+            only the headers that it returns.
+        ssl: For an own CA or a client certificate.
+        session: Borrowed, and never closed. Its cookies, TLS and proxy settings apply.
+        connect_timeout: Seconds to make a connection, or None.
+        idle_timeout: Seconds to wait for the server's next byte, or None.
     """
 
     def __init__(
@@ -40,110 +50,154 @@ class HttpChatTransport(ChatTransport):
         url: str,
         *,
         headers: HeaderSource = None,
-        body: BodyBuilder | None = None,
+        body: BodySource = None,
+        cookies: Mapping[str, str] | None = None,
+        resume_url: ResumeUrl | None = None,
+        ssl: SSLContext | None = None,
         session: aiohttp.ClientSession | None = None,
         connect_timeout: float | None = 30,
         idle_timeout: float | None = 600,
     ) -> None:
-        if body is not None and not callable(body):
-            raise TypeError("body must be a function; to add fields, pass extra_body to a send")
-        self._endpoint = Endpoint(url, ("http", "https"))
-        self._headers = headers
-        self._body = body
+        super().__init__(url, headers, body, cookies, resume_url)
+        self._ssl = tls_option(ssl)
         self._borrowed = session
-        self._own = Shared(new_session, aiohttp.ClientSession.close, lambda: self._users > 0)
         # Given with each request, since a borrowed session's default kills a stream at 300 s.
         self._timeout = aiohttp.ClientTimeout(connect=connect_timeout, sock_read=idle_timeout)
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._endpoint}>"
+    def _open(self) -> aiohttp.ClientSession:
+        return new_session()
 
-    async def send(self, request: ChatRequest) -> ChatResponse:
-        return await self._exchange(
-            self._endpoint.url, request, await encode_body(self._body, request)
+    async def _request(
+        self, target: Endpoint, headers: dict[str, str], body: bytes | None
+    ) -> Answer:
+        session, share = self._borrowed, None
+        # A session adds its own credentials to every request, wherever that goes.
+        if session is None or (not self._is_home(target) and (session.headers or session.auth)):
+            share = self._share()
+            session = share.acquire()
+        try:
+            response = await self._head(session, target, headers, body)
+        except BaseException:
+            if share:
+                await share.release()
+            raise
+        reads = _Body(response, target, self._timeout.sock_read, share)
+        sent = {} if share else response.request_info.headers
+        return Answer(
+            ChatResponse(response.status, response.headers, reads),
+            response.headers.getall("set-cookie", ()),
+            {name.lower(): content for name, content in sent.items()},
         )
 
-    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
-        url = self._endpoint.url
-        path = resume_path(url.raw_path, request.conversation_id)
-        response = await self._exchange(url.with_path(path, encoded=True, keep_query=True), request)
-        return await unless_no_content(response)
+    async def _head(
+        self,
+        session: aiohttp.ClientSession,
+        target: Endpoint,
+        headers: dict[str, str],
+        body: bytes | None,
+    ) -> aiohttp.ClientResponse:
+        # Let the loop notice pooled connections that the server has closed meanwhile.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        idle_timeout = self._timeout.sock_read
+        upload = _Upload(body, idle_timeout) if body and len(body) > _LARGE_REQUEST else None
+        try:
+            return await session.request(
+                "GET" if body is None else "POST",
+                target.url,
+                headers=headers,
+                data=upload or (body and aiohttp.BytesPayload(body)),
+                proxy=None if session is self._borrowed else target.proxy(),
+                ssl=self._ssl,
+                timeout=self._timeout,
+                read_bufsize=_READ_BYTES,
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+                allow_redirects=False,
+                raise_for_status=False,
+            )
+        except NETWORK_ERRORS as error:
+            is_silent = isinstance(error, aiohttp.SocketTimeoutError) or (upload and upload.stalled)
+            problem = silence(target, idle_timeout) if is_silent else failure(target, error)
+        raise problem
+
+
+class _Upload(aiohttp.BytesIOPayload):
+    """A large request. aiohttp would wait for ever on a server that has stopped reading it."""
+
+    def __init__(self, body: bytes, idle_timeout: float | None) -> None:
+        super().__init__(BytesIO(body))
+        self.stalled = False
+        self._bytes = memoryview(body)
+        self._idle_timeout = idle_timeout or None
+
+    async def write_with_length(self, writer: aiohttp.abc.AbstractStreamWriter, _: object) -> None:
+        assert isinstance(writer, aiohttp.http.StreamWriter)
+        transport, step = writer.transport, 4 * _LARGE_REQUEST
+        try:
+            for start in range(0, len(self._bytes), step):
+                async with asyncio.timeout(self._idle_timeout):
+                    await writer.write(self._bytes[start : start + step])
+        except (TimeoutError, asyncio.CancelledError) as error:
+            self.stalled = isinstance(error, TimeoutError)
+            if transport:
+                transport.abort()  # A plain close would wait to send the rest.
+            raise
+
+
+class _Body:
+    """A response's bytes. Each token passes here, so a read does as little as it can."""
+
+    __slots__ = ("_content", "_error", "_idle", "_response", "_share", "_target")
+
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        target: Endpoint,
+        idle_timeout: float | None,
+        share: Share[aiohttp.ClientSession] | None,
+    ) -> None:
+        self._response = response
+        self._content = content = response.content
+        self._target = target
+        self._share = share
+        self._error: ChatError | None = None
+        self._idle = IdleTimer(
+            idle_timeout, lambda: content.set_exception(silence(target, idle_timeout))
+        )
+        if response.connection and (protocol := response.connection.protocol) is not None:
+            protocol.read_timeout = None  # aiohttp would set a new timer at each read.
+            protocol.start_timeout()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        idle = self._idle
+        idle.waiting_since = monotonic()
+        try:
+            data = await self._content.readany()
+        except Exception as error:
+            data = self._rest(error)
+        finally:
+            idle.waiting_since = None
+        if data:
+            return data
+        await self.aclose()
+        raise self._error or StopAsyncIteration
+
+    def _rest(self, error: Exception) -> bytes:
+        """What had arrived before `error`, which aiohttp raises ahead of its buffer."""
+        if self._error is None:
+            self._error = error if isinstance(error, ChatError) else failure(self._target, error)
+        self._content.set_exception(None)  # type: ignore[arg-type]
+        data = self._content.read_nowait()
+        self._content.set_exception(error)
+        return data
 
     async def aclose(self) -> None:
-        await self._own.close_if_unused()
-
-    async def _exchange(
-        self, url: URL, request: ChatRequest, body: bytes | None = None
-    ) -> ChatResponse:
-        given = self._endpoint.headers | await user_headers(self._headers, request.extra_headers)
-        headers = with_defaults(given, has_body=body is not None)
-        async with AsyncExitStack() as resources:
-            session = self._borrowed or await resources.enter_async_context(self._own.use())
-            response = await self._follow(session, url, headers, body)
-            resources.callback(response.release)  # This closes it, unless it was read to its end.
-            chunks = self._read(response)
-            if not (is_success(response.status) and self._is_answer(response.content_type)):
-                resources.push_async_callback(chunks.aclose)
-                chunks = redacted(chunks, secrets_in(given, self._endpoint.secrets))
-            closing = ClosingBody(chunks, resources.pop_all())
-        return ChatResponse(response.status, response.headers, closing)
-
-    async def _follow(
-        self, session: aiohttp.ClientSession, url: URL, headers: dict[str, str], body: bytes | None
-    ) -> aiohttp.ClientResponse:
-        """aiohttp's own redirects would turn a POST into a GET, or carry keys to another origin."""
-        redirects = 0
-        while True:
-            # Let the loop notice pooled connections that the server has closed meanwhile.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
-            try:
-                # aiohttp starts to count silence only once the body is written.
-                async with asyncio.timeout(self._head_timeout()):
-                    response = await session.request(
-                        "GET" if body is None else "POST",
-                        url,
-                        headers=headers,
-                        data=body and aiohttp.BytesPayload(body),
-                        proxy=None if self._borrowed else self._endpoint.proxy(),
-                        timeout=self._timeout,
-                        allow_redirects=False,
-                        raise_for_status=False,
-                    )
-            except NETWORK_ERRORS as error:
-                failure = self._endpoint.failure(error, self._timeout.sock_read)
-                break
-            target = _safe_target(url, response)
-            if target is None or redirects == _MAX_REDIRECTS:
-                return response
-            response.release()
-            url, redirects = target, redirects + 1
-        raise failure
-
-    def _is_answer(self, media_type: str) -> bool:
-        """Whether a body of this type is a reply. Any other ends up quoted in an error."""
-        return media_type == EVENT_STREAM
-
-    def _head_timeout(self) -> float | None:
-        connect, idle = self._timeout.connect, self._timeout.sock_read
-        return None if connect is None or idle is None else connect + idle
-
-    async def _read(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
-        try:
-            while data := await response.content.readany():
-                yield data
-            return
-        except NETWORK_ERRORS as error:
-            failure = self._endpoint.failure(error, self._timeout.sock_read)
-        raise failure
-
-
-def _safe_target(url: URL, response: aiohttp.ClientResponse) -> URL | None:
-    if response.status not in (307, 308) or "location" not in response.headers:
-        return None
-    try:
-        target = url.join(URL(response.headers["location"]))
-    except ValueError:
-        return None
-    same_origin = (target.scheme, target.host, target.port) == (url.scheme, url.host, url.port)
-    return target.with_user(None) if same_origin else None
+        self._idle.cancel()
+        self._response.release()  # This closes the connection, unless it was read to its end.
+        share, self._share = self._share, None
+        if share:
+            await share.release()

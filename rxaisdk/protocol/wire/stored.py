@@ -28,7 +28,8 @@ def load_messages(stored: str | bytes | Mapping[str, Any] | Iterable[Any]) -> tu
     messages, one message, or an object with `messages`. Older forms, such as AI SDK 4's, become
     today's. Raises `ChatValueError`, which names the message and the cause.
     """
-    messages, taken = [], set()
+    messages: list[UIMessage] = []
+    taken: set[str] = set()
     for number, item in enumerate(_items(stored), 1):
         try:
             message = read_stored_message(item, taken)

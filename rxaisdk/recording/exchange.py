@@ -68,6 +68,8 @@ class Exchange:
     """The status in that error, if it is a `ChatHttpError`."""
     notes: dict[str, Any] = attrs.Factory(dict)
     """How the chat read the response. Only a recording tells."""
+    is_framed: bool = True
+    """False if the file had bare chunks, so that the SSE around them in `reads` is ours."""
 
     @property
     def body(self) -> bytes:
@@ -90,7 +92,8 @@ def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {name.lower(): content for name, content in headers if name.lower() in _KEPT_HEADERS}
 
 
-def read_request(body: Mapping[str, Any]) -> ChatRequest:
-    """The request that the default body spells."""
-    trigger = body.get("trigger", "submit-message")
-    return ChatRequest(body.get("id", ""), body["messages"], trigger, body.get("messageId"))
+def not_read(problem: str) -> RecordingError:
+    return RecordingError(
+        f"{problem}. The kinds of file that rxaisdk reads are its recordings, the output of curl,"
+        " HAR files, and chunks as JSON Lines or a JSON array"
+    )

@@ -2,16 +2,29 @@
 
 import base64
 import json
+import re
+from itertools import islice
 from typing import Any
 
-from ..protocol import AiStreamError, ChatConnectionError, ChatError, ChatHttpError
+from ..chat import ChatRequest
+from ..protocol import AiStreamError, ChatConnectionError, ChatError, ChatHttpError, UIMessage
 from ..protocol.model.json_values import dumps
 from ..protocol.model.text import excerpt
 from ..protocol.model.user_types import exactly
-from .exchange import ERROR_TYPES, Exchange, RecordingError, read_request
+from ..protocol.wire.addresses import without_address
+from .exchange import ERROR_TYPES, Exchange, RecordingError
+from .posted import SharedMessages
+from .source import Budget, Source
 
 FORMAT = "rxaisdk-recording"
 VERSION = 1
+
+_RECORD_START = re.compile(r'\{"kind": ?"\w+", ?"exchange": ?(\d{1,15}), ?"time"')
+_MAX_TEARS = 100
+# What the objects around the bytes take.
+_READ_COST, _EXCHANGE_COST = 120, 1000
+
+_decoder = json.JSONDecoder()
 
 
 def header_line() -> bytes:
@@ -35,27 +48,111 @@ def error_fields(error: ChatError) -> dict[str, Any]:
     if isinstance(error, AiStreamError):
         return {"error": error.error_text, "errorType": name}
     status = {"errorStatus": error.status_code} if isinstance(error, ChatHttpError) else {}
-    return {"error": str(error), "errorType": name, **status}
+    return {"error": without_address(str(error)), "errorType": name, **status}
 
 
-def read(content: bytes) -> list[Exchange]:
-    lines = [(n, text) for n, text in enumerate(content.splitlines(), 1) if text.strip()]
-    exchanges: dict[int, Exchange] = {}
-    decode = json.JSONDecoder().decode
-    for number, text in lines:
+def read(source: Source) -> list[Exchange]:
+    reader, budget = _Reader(source.budget), source.budget
+    unless_last: RecordingError | None = None
+    with source.text() as text:
+        for number, line in enumerate(iter(lambda: text.readline(budget.max_value + 1), ""), 1):
+            budget.check_value(len(line), "one line of the file")
+            if line.isspace():
+                continue
+            if unless_last:
+                raise unless_last
+            try:
+                reader.read_line(line)
+            except RecordingError:
+                raise
+            except (ValueError, KeyError, TypeError, RecursionError, ChatError) as error:
+                cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+                unless_last = RecordingError(f"line {number}: {excerpt(cause, 200)}")
+                # A last line that is not JSON: the process died in the middle of a write.
+                if not (isinstance(error, json.JSONDecodeError) and reader.has_header):
+                    raise unless_last from None
+    return reader.exchanges
+
+
+class _Reader:
+    def __init__(self, budget: Budget) -> None:
+        self.exchanges: list[Exchange] = []
+        self.has_header = False
+        self._budget = budget
+        self._messages = SharedMessages(budget)
+        self._by_number: dict[int, Exchange] = {}
+        self._torn: set[int] = set()
+
+    def read_line(self, line: str) -> None:
+        if not self.has_header:
+            _check_header(_decoder.decode(line))
+            self.has_header = True
+            return
         try:
-            record = decode(text.decode())
-            if number == lines[0][0]:
-                _check_header(record)
-            else:
-                _add(exchanges, exactly(record, dict))
-        except (ValueError, KeyError, TypeError, RecursionError, ChatError) as error:
-            is_torn = isinstance(error, json.JSONDecodeError) and number == lines[-1][0] > 1
-            if is_torn:  # The process died in the middle of its last write.
-                break
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise RecordingError(f"line {number}: {excerpt(cause, 200)}") from None
-    return list(exchanges.values())
+            record = _decoder.decode(line)
+        except json.JSONDecodeError:
+            if not self._read_torn(line.rstrip()):
+                raise
+        else:
+            self._add(exactly(record, dict))
+
+    def _read_torn(self, line: str) -> bool:
+        """Read what was appended after a full disk tore a record. True if the line ends whole."""
+        end = 0
+        for start in islice(_RECORD_START.finditer(line), _MAX_TEARS):
+            if start.start() >= end:
+                try:
+                    record, end = _decoder.raw_decode(line, start.start())
+                except json.JSONDecodeError:
+                    self._torn.add(int(start[1]))
+                else:
+                    self._add(record)
+        return end == len(line)
+
+    def _add(self, record: dict[str, Any]) -> None:
+        if "format" in record:
+            raise ValueError("a second recording starts here; keep each in a file of its own")
+        kind, number, time = record["kind"], record["exchange"], exactly(record["time"], float)
+        if number in self._torn and kind != "end":  # A writer gives up an exchange at a tear.
+            raise ValueError(f"an earlier line of exchange {number} is damaged")
+        if kind in ("send", "resume"):
+            self._by_number[number] = self._begin(record, time)
+            return
+        if number not in self._by_number:
+            raise ValueError(f"exchange {number} has no request before it")
+        exchange = self._by_number[number]
+        if kind == "data":
+            text = record.get("text")
+            data = (
+                base64.b64decode(record["base64"]) if text is None else exactly(text, str).encode()
+            )
+            self._budget.keep(_READ_COST + len(data))
+            exchange.reads.append((time, data))
+        elif kind == "response":
+            exchange.status_code = exactly(record["status"], int)
+            headers = exactly(record["headers"], dict)
+            exchange.headers = {name: exactly(text, str) for name, text in headers.items()}
+        elif kind == "end":
+            _end(exchange, record)
+        else:
+            raise ValueError(f"{kind!r} is not a kind of record")
+
+    def _begin(self, record: dict[str, Any], time: float) -> Exchange:
+        self._budget.keep(_EXCHANGE_COST)
+        body = exactly(record["body"], dict)
+        chat, trigger = str(body.get("id", "")), body.get("trigger", "submit-message")
+        messages = self._messages.read(chat, exactly(body["messages"], list), UIMessage.from_json)
+        exchange = Exchange(
+            ChatRequest(chat, messages, trigger, body.get("messageId")),
+            record["kind"] == "resume",
+            time,
+            is_timed=True,
+            ending="broken",
+            error="the recording stops in the middle of this response",
+            notes=exactly(record.get("chat", {}), dict),
+        )
+        self.exchanges.append(exchange)
+        return exchange
 
 
 def _check_header(header: Any) -> None:
@@ -66,32 +163,10 @@ def _check_header(header: Any) -> None:
         )
 
 
-def _add(exchanges: dict[int, Exchange], record: dict[str, Any]) -> None:
-    if "format" in record:
-        raise ValueError("a second recording starts here; keep each in a file of its own")
-    kind, number, time = record["kind"], record["exchange"], exactly(record["time"], float)
-    if kind in ("send", "resume"):
-        request = read_request(exactly(record["body"], dict))
-        unfinished = "the recording stops in the middle of this response"
-        exchanges[number] = Exchange(
-            request, kind == "resume", time, is_timed=True, ending="broken", error=unfinished
-        )
-        exchanges[number].notes = exactly(record.get("chat", {}), dict)
-        return
-    if number not in exchanges:
-        raise ValueError(f"exchange {number} has no request before it")
-    exchange = exchanges[number]
-    if kind == "data":
-        text = record.get("text")
-        data = base64.b64decode(record["base64"]) if text is None else exactly(text, str).encode()
-        exchange.reads.append((time, data))
-    elif kind == "response":
-        exchange.status_code = exactly(record["status"], int)
-        exchange.headers = exactly(record["headers"], dict)
-    elif kind == "end":
-        exchange.ending, exchange.error = record["how"], record.get("error")
-        exchange.error_type = ERROR_TYPES.get(record.get("errorType", ""), ChatConnectionError)
-        exchange.error_status = exactly(record.get("errorStatus", 0), int)
-        exchange.notes |= exactly(record.get("chat", {}), dict)
-    else:
-        raise ValueError(f"{kind!r} is not a kind of record")
+def _end(exchange: Exchange, record: dict[str, Any]) -> None:
+    if record["how"] not in ("closed", "stopped", "broken"):
+        raise ValueError(f"{record['how']!r} is not a way to end")
+    exchange.ending, exchange.error = record["how"], exactly(record.get("error") or "", str) or None
+    exchange.error_type = ERROR_TYPES.get(record.get("errorType", ""), ChatConnectionError)
+    exchange.error_status = exactly(record.get("errorStatus", 0), int)
+    exchange.notes |= exactly(record.get("chat", {}), dict)

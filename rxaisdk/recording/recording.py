@@ -1,8 +1,7 @@
 """A loaded recording, and the ways to look at it."""
 
-import codecs
+import io
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self, cast
@@ -12,12 +11,15 @@ from reactivex import Observable, abc
 
 from ..chat import ChatRequest
 from ..protocol import ChatSnapshot, UIMessage, UIStreamEvent
+from ..protocol.model.messages import as_messages
 from ..protocol.model.snapshot import looks_different
 from ..protocol.model.text import excerpt
-from . import captures, jsonl
+from . import kinds
 from .exchange import Exchange, RecordingError
 from .pacing import moments
 from .playback import play
+from .posted import complete_requests
+from .source import MAX_BYTES, Budget
 
 if TYPE_CHECKING:
     import pandas
@@ -36,42 +38,69 @@ class Recording:
         *,
         messages: Iterable[UIMessage] = (),
         chat: str | None = None,
+        max_bytes: int = MAX_BYTES,
     ) -> Self:
-        """Read a recording, the output of `curl -N` (with or without `-i`), or a HAR file.
+        """Read a recording, the output of curl, a HAR file or its zip, or a file of chunks.
 
         `messages` is the transcript that the first response answers, if the file lacks it.
+        `chat` keeps only the chat with that id. `max_bytes` bounds the messages and responses that
+        are held in memory. A file that cannot be read raises `RecordingError`, with the cause.
         """
         try:
-            return cls.from_bytes(Path(path).read_bytes(), messages=messages, chat=chat)
+            with open(path, "rb") as file:
+                return cls._read(file, Path(path).parent, messages, chat, max_bytes)
         except RecordingError as error:
             raise RecordingError(f"{os.fspath(path)}: {error}") from None
 
     @classmethod
     def from_bytes(
-        cls, content: bytes, *, messages: Iterable[UIMessage] = (), chat: str | None = None
+        cls,
+        content: bytes,
+        *,
+        messages: Iterable[UIMessage] = (),
+        chat: str | None = None,
+        max_bytes: int = MAX_BYTES,
     ) -> Self:
         """As `load`, for a file's content."""
-        content = content.removeprefix(codecs.BOM_UTF8)
-        if b"\0" in content[:16]:
-            raise RecordingError("this is not UTF-8 text (is it UTF-16, or compressed?)")
-        if re.match(rb'\s*\{[^\n]{0,80}"%s"' % jsonl.FORMAT.encode(), content):
-            exchanges = jsonl.read(content)
-        elif re.match(rb'\s*\{\s*"log"', content):
-            exchanges = captures.read_har(content)
-        elif re.match(rb'\s*\{[^\n]{0,80}"exchange"|[\s\[]*\{\s*"format"', content):
-            raise RecordingError("a recording must have one record to a line, its header first")
-        else:
-            exchanges = captures.read_curl(content)
-        if exchanges and exchanges[0].request is None:
-            exchanges[0].request = ChatRequest("", messages)
-        return cls(tuple(exchanges))._only(chat)
+        return cls._read(io.BytesIO(content), None, messages, chat, max_bytes)
 
     @classmethod
     def from_file(
-        cls, file: IO[bytes], *, messages: Iterable[UIMessage] = (), chat: str | None = None
+        cls,
+        file: IO[bytes],
+        *,
+        messages: Iterable[UIMessage] = (),
+        chat: str | None = None,
+        max_bytes: int = MAX_BYTES,
     ) -> Self:
         """As `load`, for a file that is open in binary mode, such as `sys.stdin.buffer`."""
-        return cls.from_bytes(file.read(), messages=messages, chat=chat)
+        return cls._read(file, None, messages, chat, max_bytes)
+
+    @classmethod
+    def _read(
+        cls,
+        file: IO[bytes],
+        folder: Path | None,
+        messages: Iterable[UIMessage],
+        chat: str | None,
+        max_bytes: int,
+    ) -> Self:
+        history, budget = as_messages(messages), Budget(max_bytes)
+        try:
+            loaded = kinds.read(file, budget, folder)
+            complete_requests(
+                [(each, posted) for each, posted in loaded if posted], history, chat, budget
+            )
+        except UnicodeDecodeError:
+            problem = "this is not UTF-8 text: save it as UTF-8"
+        except MemoryError:
+            problem = "there is not enough memory to read this file"
+        else:
+            exchanges = tuple(exchange for exchange, _ in loaded)
+            if exchanges and exchanges[0].request is None:
+                exchanges[0].request = ChatRequest("", history)
+            return cls(exchanges)._only(chat)
+        raise RecordingError(problem)  # Out here, what had been read is freed.
 
     @property
     def chats(self) -> tuple[str, ...]:

@@ -4,8 +4,9 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -14,10 +15,13 @@ from ..chat.transport import ClosingBody, close_body
 from ..protocol import ChatError
 from ..protocol.wire.http_head import STREAM_HEADERS
 from . import jsonl
+from .differences import differences
 from .exchange import Exchange, kept_headers
 from .pacing import check_speed
 from .recording import Recording
 from .writer import ExchangeLog, create
+
+_DIFFERENCES_SHOWN = 5
 
 
 class RecordingTransport(ChatTransport):
@@ -98,34 +102,67 @@ async def _logged(response: ChatResponse, log: ExchangeLog) -> AsyncGenerator[by
 
 
 class ReplayTransport(ChatTransport):
-    """Answers each request with the recording's next response: at once, or at `speed`.
+    """Answers each request with the next response of `recording`: at once, or at `speed`.
 
-    Breaks and HTTP errors happen again. `requests` keeps what was sent, to assert on.
+    Breaks and HTTP errors happen again. `requests` keeps what was sent, to assert on. With
+    `strict`, a request that differs from the recorded one in more than its ids fails with a
+    `ChatError` that shows where, and chats that shared the recording may come in any order.
     """
 
     def __init__(
-        self, recording: Recording | str | os.PathLike[str], *, speed: float | None = None
+        self,
+        recording: Recording | str | os.PathLike[str],
+        *,
+        speed: float | None = None,
+        strict: bool = False,
     ) -> None:
         check_speed(speed)
         if not isinstance(recording, Recording):
             recording = Recording.load(recording)
         self.requests: list[ChatRequest] = []
-        self._left = deque(recording.exchanges)
-        self._speed = speed
+        self._speed, self._strict = speed, strict
+        # What is left of each recorded chat. Without `strict`, they all count as one.
+        self._left: dict[str, deque[Exchange]] = {}
+        self._recorded_id: dict[str, str] = {}
+        for exchange in recording.exchanges:
+            chat = _request_of(exchange).conversation_id if strict else ""
+            self._left.setdefault(chat, deque()).append(exchange)
 
     async def send(self, request: ChatRequest) -> ChatResponse:
         self.requests.append(request)
-        while self._left and self._left[0].is_resume:
-            self._left.popleft()
-        if not self._left:
-            raise ChatError(f"the recording has no response for request {len(self.requests)}")
-        return self._respond(self._left.popleft())
+        number, nearest = len(self.requests), None
+        for chat in self._chats_for(request):
+            exchange = next((each for each in self._left[chat] if not each.is_resume), None)
+            if exchange is None:
+                continue
+            found = differences(_request_of(exchange), request) if self._strict else ()
+            if not (lines := list(islice(found, _DIFFERENCES_SHOWN))):
+                return self._respond(self._take(chat, exchange, request))
+            nearest = nearest or "\n  ".join(lines)
+        if nearest:
+            raise ChatError(f"request {number} differs from the recorded one:\n  {nearest}")
+        raise ChatError(f"the recording has no response for request {number}")
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
-        if not self._left or not self._left[0].is_resume:
+        chat = self._recorded_id.get(request.conversation_id, next(iter(self._left), ""))
+        if chat not in self._left or not self._left[chat][0].is_resume:
             return None
-        exchange = self._left.popleft()
+        exchange = self._take(chat, self._left[chat][0], request)
         return None if exchange.status_code == 204 else self._respond(exchange)
+
+    def _chats_for(self, request: ChatRequest) -> Iterator[str]:
+        """The recorded chats that may have the answer, with the one that gave the last first."""
+        if (last := self._recorded_id.get(request.conversation_id)) in self._left:
+            yield last
+        yield from (chat for chat in self._left if chat != last)
+
+    def _take(self, chat: str, exchange: Exchange, request: ChatRequest) -> Exchange:
+        self._recorded_id[request.conversation_id] = chat
+        while self._left[chat].popleft() is not exchange:
+            pass  # A resume that this run had no need of.
+        if not self._left[chat]:
+            del self._left[chat]
+        return exchange
 
     def _respond(self, exchange: Exchange) -> ChatResponse:
         if exchange.status_code is None and not exchange.reads and (error := exchange.breakage()):
@@ -142,3 +179,9 @@ class ReplayTransport(ChatTransport):
             yield data
         if error := exchange.breakage():
             raise error
+
+
+def _request_of(exchange: Exchange) -> ChatRequest:
+    if exchange.request is None or not (exchange.request.messages or exchange.is_resume):
+        raise ValueError("strict=True needs a file that holds the requests: a recording or a HAR")
+    return exchange.request

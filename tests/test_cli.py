@@ -6,13 +6,15 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 
 import pytest
 
-from rxaisdk import read_message
-from rxaisdk.testing import demo_server
+from rxaisdk import ChatController, read_message
+from rxaisdk.cli.grammar import COMMANDS
+from rxaisdk.recording import RecordingTransport
+from rxaisdk.testing import ScriptedTransport, demo_server
 
+from .cli_helpers import COMMAND, run, terminal
 from .helpers import (
     ANSWERED,
     ASKING,
@@ -30,7 +32,6 @@ from .helpers import (
 )
 from .sockets import RawServer, chunked, head, response
 
-COMMAND = [sys.executable, "-m", "rxaisdk"]
 SAMPLE = str(DATA / "recording-v1.jsonl")
 EVIL = "\x1b]0;owned\x07\x1b[2J\x9b1m[red]&#27;&#13;<b>"
 HOSTILE = sse(
@@ -43,57 +44,6 @@ HOSTILE = sse(
     {"type": "source-url", "sourceId": "s", "url": EVIL, "title": EVIL},
     {"type": "error", "errorText": EVIL},
 )
-
-
-async def run(*arguments, stdin=b""):
-    done = await asyncio.to_thread(
-        subprocess.run, [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True
-    )
-    assert b"Traceback" not in done.stderr
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
-
-
-class Screen:
-    def __init__(self, process, reader, descriptor):
-        self.process, self._reader, self._descriptor, self.text = process, reader, descriptor, ""
-
-    async def expect(self, wanted):
-        self.text += (await asyncio.wait_for(self._reader.readuntil(wanted.encode()), 30)).decode()
-
-    def type(self, keys):
-        os.write(self._descriptor, keys.encode())
-
-
-@asynccontextmanager
-async def terminal(*arguments, **variables):
-    pty = pytest.importorskip("pty")
-    ours, theirs = pty.openpty()
-    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    environment = {k: v for k, v in os.environ.items() if k != "NO_COLOR"} | {
-        "TERM": "xterm-256color",
-        "COLUMNS": "100",
-    }
-    process = await asyncio.create_subprocess_exec(
-        sys.executable,
-        "-c",
-        login,
-        *COMMAND,
-        *map(str, arguments),
-        stdin=theirs,
-        env=environment | variables,
-    )
-    reader = asyncio.StreamReader(limit=2**24)
-    loop = asyncio.get_running_loop()
-    loop.add_reader(ours, lambda: reader.feed_data(os.read(ours, 2**16)))
-    try:
-        yield Screen(process, reader, ours)
-    finally:
-        if process.returncode is None:
-            process.kill()
-        await process.wait()
-        loop.remove_reader(ours)
-        os.close(ours)
-        os.close(theirs)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +159,7 @@ async def test_check_exits_0_1_or_2(tmp_path):
 
 
 async def test_help_has_examples():
-    for command in [], ["demo"], ["chat"], ["replay"], ["check"]:
+    for command in [], *([name] for name, *_ in COMMANDS):
         assert "examples:\n  rxaisdk " in (await run(*command, "--help"))[1]
 
 
@@ -219,3 +169,74 @@ def test_a_reader_that_leaves_causes_no_traceback():
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is full")
+async def test_a_full_disk_stops_each_command_with_one_line():
+    endless = head() + chunked(sse(*text("Half")), end=False)
+    async with RawServer.answering(endless, keep_open=True) as server:
+        for arguments in (
+            ["chat", server.url, "Hi"],
+            ["chat", server.url, "Hi", "--json"],
+            ["demo"],
+            ["replay", SAMPLE, "--speed", "5"],
+            ["check", SAMPLE],
+            ["--help"],
+        ):
+            with open("/dev/full", "w") as full:
+                options = {"stdin": subprocess.DEVNULL, "stdout": full, "stderr": subprocess.PIPE}
+                done = await asyncio.to_thread(subprocess.run, [*COMMAND, *arguments], **options)
+            line = b"rxaisdk: cannot write the output: No space left on device\n"
+            assert (done.returncode, done.stderr.removeprefix(b"Fine\n")) == (2, line), arguments
+
+
+def test_the_overview_loads_no_command():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
+    loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()
+    assert "rxaisdk.cli.grammar" in loaded
+    assert not {"rich", "aiohttp"} & set(loaded)
+
+
+async def test_a_message_may_follow_an_option_or_start_with_a_dash():
+    async with RawServer.answering() as server:
+        assert (await run("chat", server.url, "--approve", "One"))[0] == 0
+        assert (await run("chat", "--approve", server.url, "--", "-5"))[0] == 0
+    sent = [json.loads(request.body)["messages"][0]["parts"] for request in server.requests]
+    assert [parts[0]["text"] for parts in sent] == ["One", "-5"]
+
+
+@pytest.mark.parametrize(
+    ("stdin", "problem"),
+    [(b"a" * (2**26 + 1), "limit of 64 MiB"), ("Hi".encode("utf-16"), "not UTF-8")],
+    ids=["large", "utf-16"],
+)
+async def test_a_message_that_cannot_be_sent_is_refused(stdin, problem):
+    async with RawServer.answering() as server:
+        status, _, err = await run("chat", server.url, stdin=stdin)
+    assert (status, problem in err, server.requests) == (2, True, [])
+
+
+async def test_strict_fails_on_a_warning():
+    lax = sse(*reply("a")[:-1])
+    assert (await run("check", "-", stdin=lax))[0] == 0
+    status, out, _ = await run("check", "-", "--strict", stdin=lax)
+    assert (status, "useChat accepts" in out, "--strict" in out) == (1, True, True)
+    assert (await run("check", SAMPLE, "--strict"))[0] == 0
+
+
+async def test_a_file_with_several_chats_lists_them_and_one_can_be_picked(tmp_path):
+    answers = ScriptedTransport([reply("Sunny"), reply("At 9:40"), reply("Rain")])
+    transport = RecordingTransport(answers, tmp_path / "r")
+    weather, trains = (ChatController(transport, id=id) for id in ("weather", "trains"))
+    for chat, question in (weather, "Today?"), (trains, "When?"), (weather, "Tomorrow?"):
+        await chat.send_text(question)
+    status, out, err = await run("replay", tmp_path / "r")
+    assert err.splitlines()[1:] == ["  weather  2 requests  Today?", "  trains  1 request  When?"]
+    assert (status, " ".join(out.split())) == (
+        0,
+        "Chat weather > Today? Sunny > Tomorrow? Rain Chat trains > When? At 9:40",
+    )
+    picked = await run("replay", "-", "--chat", "trains", stdin=(tmp_path / "r").read_bytes())
+    assert picked == (0, "> When?\n\nAt 9:40\n", "")
+    status, _, err = await run("check", tmp_path / "r", "--chat", "other")
+    assert (status, "weather, trains" in err) == (2, True)

@@ -1,26 +1,26 @@
 """The `rxaisdk` command."""
 
-import importlib
-import io
 import sys
 from collections.abc import Sequence
 
-from ..protocol.model.text import printable
-from .arguments import UsageError, build_parser
+from .grammar import parse
+from .inputs import UsageError
+from .outputs import guarded_output, note
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold every character.
-    try:
-        # Imported now, so that each command pays only for what it uses.
-        status: int = importlib.import_module(f".{arguments.command}", __name__).run(arguments)
-        return status
-    except UsageError as error:
-        print(printable(f"rxaisdk {arguments.command}: {error}"), file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    """Run the command that `argv` names, by default the process's. Return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    with guarded_output():
+        try:
+            run, arguments = parse(words)
+            return run(arguments)
+        except UsageError as error:
+            note(f"rxaisdk {words[0]}: {error}")
+        except MemoryError:
+            note(f"rxaisdk {words[0]}: the input needs more memory than there is")
+        except KeyboardInterrupt:
+            return 130
+    return 2

@@ -1,51 +1,106 @@
 """`rxaisdk chat`"""
 
-import asyncio
+import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ..chat import ChatController
 from ..protocol.model.json_values import dumps
-from .arguments import UsageError
-from .session import Session, ask
-from .sources import connect, recorded
-from .terminal import Terminal
+from .host import Host
+from .inputs import UsageError, read_text
+from .recordings import add_record_arguments, recorded
+from .route import Route, add_id_argument, add_route_arguments, after_url, given_id, open_route
+from .session import Session, add_approve_argument
+from .terminal import Terminal, print_error
+from .transcripts import TranscriptFile, add_messages_argument
+
+EXITS_1 = "if a turn fails"
+EXAMPLES = [
+    'chat URL \'Hello\' -H "Authorization: Bearer $TOKEN" --body \'{"model": "small"}\'',
+    "chat --curl copied.txt 'Hello' --transcript chat.json",
+    "chat URL 'Hello' --json --record hello.jsonl",
+]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_route_arguments(parser)
+    add = parser.add_argument
+    add("message", metavar="MESSAGE", nargs="?", help="without it: ask, or read it from a pipe")
+    add_id_argument(parser)
+    history = parser.add_mutually_exclusive_group()
+    add_messages_argument(history)
+    history.add_argument(
+        "--transcript", metavar="FILE", help="load the chat from this file, and save it there"
+    )
+    add("--resume", action="store_true", help="first attach to the chat's running stream")
+    add("--json", action="store_true", help="print the final message as JSON")
+    add_approve_argument(parser)
+    add_record_arguments(parser)
 
 
 def run(arguments: Namespace) -> int:
-    transport, message = connect(arguments.url, arguments), arguments.message
-    if message is None and not sys.stdin.isatty():
-        message = sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
+    message = after_url(arguments, arguments.message)
+    file = TranscriptFile(arguments.transcript) if arguments.transcript else None
+    route = _route(arguments, file)
+    if message is None and arguments.curl == "-" and sys.stdout.isatty():
+        with suppress(OSError), open("/dev/tty") as keyboard:  # The pipe has been used up.
+            os.dup2(keyboard.fileno(), 0)
+    is_interactive = message is None and sys.stdin.isatty()
+    if message is None and not (is_interactive or arguments.resume):
+        message = read_text("-").strip()
     if message == "":
         raise UsageError("there is no message: give one as an argument or on stdin")
     chat = ChatController(
-        recorded(transport, arguments),
-        messages=arguments.messages,
-        require_protocol_header=not arguments.no_header_check,
+        recorded(route.transport, arguments),
+        id=route.chat_id,
+        messages=file.messages if file else arguments.messages,
+        on_finish=(lambda end: file.save(route.chat_id, end.messages)) if file else None,
+        **route.chat_options,
     )
-    return asyncio.run(_talk(chat, message, arguments))
 
-
-async def _talk(chat: ChatController, message: str | None, arguments: Namespace) -> int:
-    out = Terminal(stderr=arguments.json)  # With --json, stdout has the JSON alone.
-    session = Session(chat, out, approve=arguments.approve)
-
-    async def send(text: str) -> int:
-        status = await session.send(text, arguments.body)
-        last = chat.snapshot.messages[-1]
-        if arguments.json and last.role == "assistant":
-            Terminal().write(dumps(last) + "\n")
+    def answered(status: int) -> int:
+        messages = chat.snapshot.messages
+        if arguments.json and messages and messages[-1].role == "assistant":
+            Terminal().write(dumps(messages[-1]) + "\n")
+        if is_interactive and file and file.failure:  # The user may yet make room.
+            print_error(file.failure)
         return status
 
-    async with chat:
-        if message is not None:
-            return await send(message)
-        with suppress(ImportError):
-            import readline  # noqa: F401  (line editing, where the platform has it)
-        out.line_of(("Ctrl-C stops a reply. Ctrl-D leaves.", "dim"))
-        failed = False
-        while (text := ask("\n> ")) is not None:
-            if text.strip():
-                failed = await send(text) == 1
-        return int(failed)
+    out = Terminal(stderr=arguments.json)  # With --json, stdout has the JSON alone.
+    with Host() as host:
+        session = Session(host, host.enter(lambda: chat), out, approve=arguments.approve)
+        status = answered(session.resume()) if arguments.resume else 0
+        if is_interactive:
+            for text in _typed(host, out):
+                status = int(answered(session.send(text)) == 1)
+        elif message and not status:
+            status = answered(session.send(message))
+    if file and file.failure:
+        raise file.failure
+    return status
+
+
+def _typed(host: Host, out: Terminal) -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401  (line editing, where the platform has it)
+    out.line_of(("Ctrl-C stops a reply. Ctrl-D leaves.", "dim"))
+    while (text := host.ask("\n> ")) is not None:
+        if text.strip():
+            yield text
+
+
+def _route(arguments: Namespace, file: TranscriptFile | None) -> Route:
+    id = given_id(arguments)
+    if file and id and file.chat_id not in (None, id):
+        raise UsageError(f"{arguments.transcript} holds the chat {file.chat_id!r}, not {id!r}")
+    id = id or (file.chat_id if file else None)
+    if arguments.resume and not id:
+        raise UsageError("--resume needs the chat's id: give --id, or a --transcript that has it")
+    route = open_route(arguments, id)
+    if file and file.is_a_list and route.keeps_the_history and not id:
+        raise UsageError(
+            f"the route finds a chat by its id, which {arguments.transcript} lacks: give --id"
+        )
+    return route

@@ -1,44 +1,61 @@
 """`rxaisdk replay`"""
 
 import asyncio
-from argparse import Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 
 from ..protocol import ChatSnapshot
 from ..protocol.model.json_values import dumps
 from ..protocol.model.text import excerpt
-from ..recording import Recording
+from ..recording import Exchange
 from ..recording.playback import Moment, play
-from .arguments import UsageError
-from .sources import load
+from .inputs import UsageError, name_of, speed
+from .recordings import add_load_arguments, by_chat, load
 from .terminal import Terminal, print_error
 from .view import TurnView
 
+EXITS_1 = "if it ends in a failure"
+EXAMPLES = ["replay browser.har --chat ID", "replay browser.har --events"]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="FILE", help="a recording, curl output, HAR or chunk file; - is stdin")
+    add("--events", action="store_true", help="list the events with their times")
+    add("--speed", type=speed, help="times the real pace (default: at once)")
+    add_load_arguments(parser)
+
 
 def run(arguments: Namespace) -> int:
-    recording, out = load(arguments), Terminal()
-    if not any(
-        exchange.status_code or exchange.error or exchange.body for exchange in recording.exchanges
-    ):
-        raise UsageError(f"{arguments.source} is empty: there is no response in it")
+    recording, out = load(arguments.source, arguments), Terminal()
+    if not any(each.status_code or each.error or each.body for each in recording.exchanges):
+        raise UsageError(f"{name_of(arguments.source)} is empty: there is no response in it")
     if arguments.events:
-        return asyncio.run(_play(recording, arguments.speed, _EventList(out).on_moment))
-    return asyncio.run(_show(recording, arguments.speed, out))
+        return asyncio.run(_play(recording.exchanges, arguments.speed, _EventList(out).on_moment))
+    if len(recording.chats) < 2:
+        return asyncio.run(_show(recording.exchanges, arguments.speed, out))
+    statuses: list[int] = []
+    for id, exchanges in by_chat(recording).items():
+        out.line_of(("\n" * bool(statuses) + f"Chat {excerpt(id) or 'with no id'}\n", "bold cyan"))
+        statuses.append(asyncio.run(_show(exchanges, arguments.speed, out)))
+    return max(statuses)
 
 
-async def _play(recording: Recording, speed: float | None, show: Callable[[Moment], None]) -> int:
-    clock, error = asyncio.get_running_loop().time, None
-    began = clock()
-    for moment in play(recording.exchanges):
+async def _play(
+    exchanges: Sequence[Exchange], speed: float | None, show: Callable[[Moment], None]
+) -> int:
+    clock, error, began = asyncio.get_running_loop().time, None, None
+    for moment in play(exchanges):
         if speed:
+            began = began or clock() - moment.time / speed
             await asyncio.sleep(began + moment.time / speed - clock())
         show(moment)
         error = moment.snapshot.error
     return 1 if error else 0
 
 
-async def _show(recording: Recording, speed: float | None, out: Terminal) -> int:
-    first = next(play(recording.exchanges), None)
+async def _show(exchanges: Sequence[Exchange], speed: float | None, out: Terminal) -> int:
+    first = next(play(exchanges), None)
     history = first.snapshot.messages if first else ()
     # What came before the first request is not replayed, but its user message is.
     start = ChatSnapshot(history[:-1] if history and history[-1].role == "user" else history)
@@ -50,7 +67,7 @@ async def _show(recording: Recording, speed: float | None, out: Terminal) -> int
         view.on_snapshot(moment.snapshot)
 
     try:
-        return await _play(recording, speed, show)
+        return await _play(exchanges, speed, show)
     finally:
         view.close()
 

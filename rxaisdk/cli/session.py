@@ -1,93 +1,101 @@
 """A chat at the terminal: its turns, its questions, and Ctrl-C."""
 
-import asyncio
 import json
-import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from argparse import ArgumentParser
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from reactivex import Observable
+from reactivex.disposable import CompositeDisposable
 
 from ..chat import ApprovalDecision, ChatController
 from ..protocol import ChatSnapshot, PendingApproval
 from ..protocol.model.text import excerpt
-from .terminal import Terminal
+from .host import Host
+from .outputs import note
+from .terminal import Terminal, print_error
 from .view import TurnView
 
-
-@contextmanager
-def _on_interrupt(handler: Callable[..., Any]) -> Iterator[None]:
-    previous = signal.signal(signal.SIGINT, handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
+Start = Callable[[], Awaitable[ChatSnapshot]]
 
 
-def ask(prompt: str) -> str | None:
-    """A line from the user, or None after Ctrl-C or Ctrl-D. Nothing else runs meanwhile."""
-    try:
-        with _on_interrupt(signal.default_int_handler):
-            if sys.stdout.isatty():
-                return input(prompt)
-            print(prompt, end="", file=sys.stderr, flush=True)
-            return input()
-    except (EOFError, KeyboardInterrupt):
-        print(file=sys.stderr)
-        return None
+def add_approve_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--approve", action="store_true", help="approve every tool call unasked")
 
 
 class Session:
-    def __init__(self, chat: ChatController, out: Terminal, *, approve: bool) -> None:
-        self._chat = chat
+    """`send` and `resume` see a turn and its approvals through, and return the exit status."""
+
+    def __init__(self, host: Host, chat: ChatController, out: Terminal, *, approve: bool) -> None:
+        self._host, self._chat, self._out = host, chat, out
         self._interrupted = False
-        self._view = TurnView(out, chat.snapshot)
-        chat.events.subscribe(self._view.on_event)
-        chat.snapshots.subscribe(self._view.on_snapshot)
+        self._asks = not approve and sys.stdin.isatty()
         # Those that came with the transcript are not ours to answer: the next send settles them.
         asked = chat.approvals.skip(len(chat.pending_approvals))
         if approve:
             asked.subscribe(chat.approve)
-        elif not sys.stdin.isatty():
-            asked.subscribe(
-                lambda approval: chat.deny(approval, "There was no terminal to ask at.")
-            )
+        elif not self._asks:
+            asked.subscribe(partial(chat.deny, reason="There was no terminal to ask at."))
 
-    async def send(self, text: str, extra_body: Mapping[str, Any] | None = None) -> int:
-        """Send `text` and see its approvals through. Return the exit status."""
-        chat, self._interrupted = self._chat, False
-        snapshot = await self._watch(chat.send_text(text, extra_body=extra_body))
-        while snapshot.pending_approvals and not (snapshot.error or self._interrupted):
-            if not sys.stdin.isatty():
-                break
+    def send(self, text: str) -> int:
+        chat = self._chat
+        return self._show(partial(chat.send_text, text), chat.snapshot, chat.snapshots)
+
+    def resume(self) -> int:
+        chat, messages = self._chat, self._chat.snapshot.messages
+        # The reply that was cut is shown from its start, but only once more of it arrives.
+        is_cut = bool(messages) and messages[-1].role == "assistant"
+        before = ChatSnapshot(messages[:-1] if is_cut else messages)
+        arrived: list[object] = []
+        chat.events.take(1).subscribe(arrived.append)
+        shown = chat.snapshots.filter(lambda _: bool(arrived))
+        status = self._show(chat.resume_stream, before, shown)
+        if not arrived and chat.snapshot.error:
+            print_error(chat.snapshot.error)
+        elif not arrived and not self._interrupted:
+            note("There is no stream to resume.")
+        return status
+
+    def _show(self, start: Start, before: ChatSnapshot, shown: Observable[ChatSnapshot]) -> int:
+        view, self._interrupted = TurnView(self._out, before), False
+
+        async def watch(start: Start) -> ChatSnapshot:
+            subscriptions = CompositeDisposable(
+                self._chat.events.subscribe(view.on_event), shown.subscribe(view.on_snapshot)
+            )
+            try:
+                return await start()
+            finally:
+                subscriptions.dispose()
+                view.close()
+
+        while True:
+            with self._host.on_interrupt(self._interrupt):
+                snapshot = self._host.run(partial(watch, start))
+            if (
+                self._interrupted
+                or snapshot.error
+                or not (self._asks and snapshot.pending_approvals)
+            ):
+                return 130 if self._interrupted else 1 if snapshot.error else 0
             decisions = []
             for approval in snapshot.pending_approvals:
-                if (decision := _decide(approval)) is None:
+                if (decision := self._decide(approval)) is None:
                     return 130
                 decisions.append(decision)
-            snapshot = await self._watch(chat.respond_to_approvals(decisions))
-        return 130 if self._interrupted else 1 if snapshot.error else 0
+            start = partial(self._chat.respond_to_approvals, decisions)
 
-    async def _watch(self, turn: Awaitable[ChatSnapshot]) -> ChatSnapshot:
-        loop = asyncio.get_running_loop()
+    def _interrupt(self) -> None:
+        self._interrupted = True
+        self._chat.stop()
 
-        def interrupt(*_: object) -> None:
-            self._interrupted = True
-            loop.call_soon_threadsafe(self._chat.stop)
-
-        try:
-            with _on_interrupt(interrupt):
-                return await turn
-        finally:
-            self._view.close()
-
-
-def _decide(approval: PendingApproval) -> ApprovalDecision | None:
-    # The whole input, however long: it is what the user is agreeing to.
-    out = Terminal(stderr=not sys.stdout.isatty())
-    arguments = json.dumps(approval.input, ensure_ascii=False)
-    out.line_of("\nRun ", (excerpt(approval.tool_name), "bold"), f" with {arguments}?")
-    answer = ask("Approve? [y/N] ")
-    if answer is None:
-        return None
-    return ApprovalDecision(approval.approval_id, answer.strip().lower() in ("y", "yes"))
+    def _decide(self, approval: PendingApproval) -> ApprovalDecision | None:
+        # The whole input, however long: it is what the user is agreeing to.
+        out = Terminal(stderr=not sys.stdout.isatty())
+        arguments = json.dumps(approval.input, ensure_ascii=False)
+        out.line_of("\nRun ", (excerpt(approval.tool_name), "bold"), f" with {arguments}?")
+        answer = self._host.ask("Approve? [y/N] ")
+        if answer is None:
+            return None
+        return ApprovalDecision(approval.approval_id, answer.strip().lower() in ("y", "yes"))

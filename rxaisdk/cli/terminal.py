@@ -1,6 +1,5 @@
 """Writing to the terminal. All that a server sent goes through here, and stays text."""
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -16,11 +15,6 @@ class Terminal(Console):
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, highlight=False, markup=False, emoji=False)
 
-    def on_broken_pipe(self) -> None:
-        # Not an Exception: a chat would log that and go on streaming to nobody.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-        raise SystemExit(141)
-
     def line_of(self, *pieces: str | tuple[str, str]) -> None:
         """Print one line, from strings and (string, style) pairs."""
         if self.is_terminal:
@@ -30,11 +24,8 @@ class Terminal(Console):
 
     def write(self, text: str) -> None:
         """Print text as it is. It skips rich's layout, which a pipe has no use for."""
-        try:
-            self.file.write(printable(text))
-            self.file.flush()
-        except BrokenPipeError:
-            self.on_broken_pipe()
+        self.file.write(printable(text))
+        self.file.flush()
 
 
 def print_error(error: Exception) -> None:

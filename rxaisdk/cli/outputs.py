@@ -1,0 +1,54 @@
+"""Standard output and error, which can fill up or lose their reader at any write."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
+
+from ..protocol.model.text import printable
+
+
+def note(text: str) -> None:
+    """Tell the user something that is no part of the command's output."""
+    print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def guarded_output() -> Iterator[None]:
+    """Inside, a write that fails ends the program: in silence if the reader has left."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold every character.
+    out, error = (cast(TextIO, _Guarded(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(error):
+        try:
+            yield
+        finally:
+            out.flush()
+
+
+class _Guarded:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> Any:
+        return self._attempt(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, call: Callable[..., Any], *arguments: str) -> Any:
+        try:
+            return call(*arguments)
+        except OSError as error:
+            # What is still buffered, or is printed while the chat closes, must not fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            # Not an Exception: a chat would log that and go on streaming to nobody.
+            if isinstance(error, BrokenPipeError):
+                raise SystemExit(141) from None
+            note(f"rxaisdk: cannot write the output: {error.strerror}")
+            raise SystemExit(2) from None

@@ -1,9 +1,12 @@
-"""A loopback server that writes raw bytes, to misbehave in ways that a real one will not."""
+"""Loopback servers. `RawServer` writes raw bytes, to misbehave in ways that a real one will not."""
 
 import asyncio
-from contextlib import suppress
+import socket
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import NamedTuple
+
+from aiohttp import web
 
 from .helpers import HEADERS, reply, sse
 
@@ -82,3 +85,44 @@ class RawServer:
         writer.close()
         with suppress(ConnectionError):
             await writer.wait_closed()
+
+
+@asynccontextmanager
+async def serving(routes, ssl=None):
+    """The origin of an aiohttp server with these routes."""
+    app = web.Application(client_max_size=2**26)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=ssl).start()
+    try:
+        yield f"http{'s' * bool(ssl)}://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+def deaf_listener():
+    """A socket at which the system accepts connections, and nothing reads or answers."""
+    return socket.create_server(("127.0.0.1", 0), backlog=64)
+
+
+def socket_route(answer, **options):
+    """A WebSocket route that awaits `answer(socket, frame, request)` for each frame."""
+
+    async def handle(request):
+        socket = web.WebSocketResponse(max_msg_size=0, **options)
+        socket.set_cookie("visit", "1")
+        await socket.prepare(request)
+        async for message in socket:
+            await answer(socket, message.json(), request)
+        return socket
+
+    return web.get("/socket", handle)
+
+
+async def send_reply(socket, frame, request=None, chunks=None):
+    for sequence, chunk in enumerate(chunks or reply("Fine")):
+        await socket.send_json(
+            {"type": "chunk", "requestId": frame["requestId"], "sequence": sequence, "chunk": chunk}
+        )
+    await socket.send_json({"type": "end", "requestId": frame["requestId"]})

@@ -12,12 +12,13 @@ from rxaisdk import (
     ChatController,
     ChatLimitError,
     ChatProtocolError,
+    ChatRequest,
     Reconnect,
 )
 from rxaisdk.transports import WebSocketChatTransport
 
-from .helpers import collect, texts, until
-from .sockets import RawServer, response
+from .helpers import collect, delta, texts, until
+from .sockets import RawServer, deaf_listener, response, send_reply, serving, socket_route
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +136,127 @@ async def test_a_refused_handshake_is_named_and_shows_no_credential(status, name
         snapshot.raise_for_error()
     assert "SECRET" not in repr(transport) + "".join(traceback.format_exception(snapshot.error))
     assert other.requests == []
+
+
+@pytest.mark.parametrize(
+    ("body", "expected", "count"),
+    [
+        (lambda: {"a": 1}, {"a": 1, "b": 2}, 3),
+        (lambda a=1: {"a": a}, {"a": 1, "b": 2}, 3),
+        (lambda request: {"n": len(request.messages)}, {"n": 3}, 3),
+        (lambda request: {"messages": request.messages[-1:]}, {}, 1),
+    ],
+)
+async def test_a_function_adds_to_the_body_or_replaces_it(url, seen, body, expected, count):
+    async with ChatController(WebSocketChatTransport(url, body=body)) as chat:
+        for _ in range(2):
+            (await chat.send_text("Hi", extra_body={"b": 2})).raise_for_error()
+    frame = (await seen())[1][-1]
+    assert (frame["body"], len(frame["messages"])) == (expected, count)
+
+
+async def test_the_handshake_has_fresh_params_the_protocol_and_the_cookies():
+    handshakes, tickets = [], iter(["a b", "c"])
+
+    async def answer(socket, frame, request):
+        handshakes.append((request.raw_path, socket.ws_protocol, request.headers["cookie"]))
+        await send_reply(socket, frame)
+
+    async with serving([socket_route(answer, protocols=["chat"])]) as origin:
+        transport = WebSocketChatTransport(
+            f"{origin}/socket?ticket=old&sig=a%2Fb%3A",
+            params=lambda: {"ticket": next(tickets)},
+            protocols="chat",
+            cookies={"id": "7"},
+        )
+        for _ in range(2):
+            (await ChatController(transport).send_text("Hi")).raise_for_error()
+    assert handshakes == [
+        ("/socket?sig=a%2Fb%3A&ticket=a+b", "chat", "id=7"),
+        ("/socket?sig=a%2Fb%3A&ticket=c", "chat", "id=7; visit=1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "tries"),
+    [(1008, ChatProtocolError, 1), (4401, ChatProtocolError, 1), (1012, ChatConnectionError, 3)],
+)
+async def test_a_close_gives_its_reason_and_a_refusal_is_not_retried(code, kind, tries):
+    frames = []
+
+    async def answer(socket, frame, request):
+        frames.append(frame)
+        await socket.close(code=code, message=b"Because\x1b[2J")
+
+    async with serving([socket_route(answer)]) as origin:
+        transport = WebSocketChatTransport(f"{origin}/socket")
+        chat = ChatController(transport, reconnect=Reconnect(attempts=2, delay=0))
+        error = (await chat.send_text("Hi")).error
+    assert (type(error), len(frames)) == (kind, tries)
+    assert str(error).endswith(f"(code {code}): Because\ufffd[2J")
+
+
+async def go_deaf(socket, frame, request):
+    """Answer, and after "Sleep" read no more, not even pings."""
+    if frame["type"] == "send":
+        await send_reply(socket, frame)
+        if frame["messages"][-1]["parts"][0]["text"] == "Sleep":
+            request.transport.pause_reading()
+            await asyncio.Future()
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "named"),
+    [
+        (1, {"heartbeat": 0.5}, "heartbeat"),
+        (1, {"idle_timeout": 1}, "heartbeat|idle_timeout"),
+        (20_000_000, {"heartbeat": 0.5}, "heartbeat"),
+        (20_000_000, {"idle_timeout": 1, "heartbeat": None}, "idle_timeout"),
+    ],
+)
+async def test_a_socket_that_has_gone_silent_is_replaced(size, options, named):
+    async with serving([socket_route(go_deaf)]) as origin:
+        async with WebSocketChatTransport(f"{origin}/socket", **options) as transport:
+            await ChatController(transport).send_text("Sleep")
+            with pytest.raises(ChatConnectionError, match=named):
+                (await ChatController(transport).send_text("x" * size)).raise_for_error()
+            assert texts(await ChatController(transport).send_text("Hi")) == ["Hi", "Fine"]
+
+
+async def test_a_stop_ends_a_send_that_the_server_does_not_read():
+    async with serving([socket_route(go_deaf)]) as origin:
+        transport = WebSocketChatTransport(f"{origin}/socket", heartbeat=None, idle_timeout=None)
+        async with ChatController(transport) as chat:
+            await chat.send_text("Sleep")
+            asyncio.get_running_loop().call_later(0.3, chat.stop)
+            assert (await chat.send_text("x" * 20_000_000)).status == "ready"
+
+
+async def test_chats_that_wait_for_a_connection_share_one_attempt():
+    with deaf_listener() as listener:
+        url = f"ws://127.0.0.1:{listener.getsockname()[1]}/"
+        transport = WebSocketChatTransport(url, connect_timeout=1)
+        chats = [ChatController(transport) for _ in range(20)]
+        asyncio.get_running_loop().call_later(0.1, chats[0].stop)
+        stopped, *ends = await asyncio.gather(*(chat.send_text("Hi") for chat in chats))
+        listener.setblocking(False)
+        listener.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    assert stopped.error is None
+    assert {str(end.error) for end in ends} == {f"connecting to {url} timed out (connect_timeout)"}
+
+
+async def test_a_burst_reaches_a_slow_reader_whole_and_in_small_reads():
+    is_sent = asyncio.Event()
+
+    async def answer(socket, frame, request):
+        await send_reply(socket, frame, chunks=[delta("x")] * 20_000)
+        await socket.close()
+        is_sent.set()
+
+    async with serving([socket_route(answer)]) as origin:
+        body = (await WebSocketChatTransport(f"{origin}/socket").send(ChatRequest("chat"))).body
+        await is_sent.wait()
+        reads = [read async for read in body]
+    assert (b"".join(reads).count(b'"x"'), max(map(len, reads)) < 70_000) == (20_000, True)

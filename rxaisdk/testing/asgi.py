@@ -1,13 +1,14 @@
 """A FastAPI or Starlette backend in this process, with no socket and no buffering."""
 
-from collections.abc import AsyncGenerator, Mapping
+import asyncio
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Self
 from urllib.parse import unquote
 
 from ..chat import ChatResponse
 from ..chat.http_form import BodySource, HeaderSource
-from ..chat.transport import ClosingBody, as_chat_error
+from ..chat.transport import as_chat_error
 from ..protocol import ChatConnectionError, ChatError
 from ..protocol.wire.http_head import http_error
 from ..transports.endpoint import Endpoint
@@ -78,7 +79,7 @@ class AsgiTransport(RouteTransport[Server]):
                 raise http_error(500, {}, str(as_chat_error(crash, "the app")).encode()) from crash
             pairs = start.get("headers", [])
             head = [(name.decode("latin-1"), text.decode("latin-1")) for name, text in pairs]
-            reads = ClosingBody(_body(call), resources.pop_all())
+            reads = _Body(call, resources.pop_all())
         set_cookies = [text for name, text in head if name.lower() == "set-cookie"]
         return Answer(ChatResponse(start["status"], dict(head), reads), set_cookies, {})
 
@@ -103,12 +104,31 @@ def _scope(target: Endpoint, headers: dict[str, str], body: bytes | None) -> Mes
     }
 
 
-async def _body(call: Call) -> AsyncGenerator[bytes, None]:
-    while message := await call.next():
-        yield bytes(message.get("body", b""))
-        if not message.get("more_body"):
-            return
-    raise _failure(call, "the app returned in the middle of its response")
+class _Body:
+    """What the app sends. Closing may wait for its background tasks, and never cancels them."""
+
+    def __init__(self, call: Call, resources: AsyncExitStack) -> None:
+        self._call = call
+        self._resources = resources
+        self._has_more = True
+        self._closing: asyncio.Task[None] | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        error = None
+        if self._has_more and not self._closing:
+            if message := await self._call.next():
+                self._has_more = message.get("more_body", False)
+                return bytes(message.get("body", b""))
+            error = _failure(self._call, "the app returned in the middle of its response")
+        await self.aclose()
+        raise error or StopAsyncIteration
+
+    async def aclose(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._resources.aclose())
+        await asyncio.shield(self._closing)
 
 
 def _failure(call: Call, otherwise: str) -> ChatError:

@@ -37,6 +37,7 @@ class SocketOptions(NamedTuple):
 
 class Socket(NamedTuple):
     socket: aiohttp.ClientWebSocketResponse[Any]
+    response: aiohttp.ClientResponse
     transport: asyncio.Transport
     secrets: Secrets
 
@@ -45,7 +46,7 @@ class Handshake:
     """Opens sockets, one at a time."""
 
     _secrets: Secrets
-    _transport: asyncio.Transport
+    _upgraded: tuple[aiohttp.ClientResponse, asyncio.Transport]
 
     def __init__(self, options: SocketOptions) -> None:
         self._options = options
@@ -77,7 +78,7 @@ class Handshake:
                     max_msg_size=options.max_frame_bytes,
                     timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS),
                 )
-            return Socket(socket, self._transport, self._secrets)
+            return Socket(socket, *self._upgraded, self._secrets)
         except TimeoutError:
             problem = connect_timed_out(endpoint)
         except NETWORK_ERRORS as error:
@@ -99,7 +100,7 @@ class Handshake:
             if not (response.connection and response.connection.transport):
                 response.close()
                 raise aiohttp.ServerDisconnectedError
-            self._transport = response.connection.transport
+            self._upgraded = response, response.connection.transport
             return response
         secrets, reads = self._secrets, response.content.iter_any()
         try:

@@ -116,7 +116,11 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
                 allow_redirects=False,
                 raise_for_status=False,
             )
-        except NETWORK_ERRORS as error:
+        except BaseException as error:
+            if upload:
+                upload.abandon()
+            if not isinstance(error, NETWORK_ERRORS):
+                raise
             is_silent = isinstance(error, aiohttp.SocketTimeoutError) or (upload and upload.stalled)
             problem = silence(target, idle_timeout) if is_silent else failure(target, error)
         raise problem
@@ -130,19 +134,24 @@ class _Upload(aiohttp.BytesIOPayload):
         self.stalled = False
         self._bytes = memoryview(body)
         self._idle_timeout = idle_timeout or None
+        self._transport: asyncio.Transport | None = None
 
     async def write_with_length(self, writer: aiohttp.abc.AbstractStreamWriter, _: object) -> None:
         assert isinstance(writer, aiohttp.http.StreamWriter)
-        transport, step = writer.transport, 4 * _LARGE_REQUEST
+        self._transport, step = writer.transport, 4 * _LARGE_REQUEST
         try:
             for start in range(0, len(self._bytes), step):
                 async with asyncio.timeout(self._idle_timeout):
-                    await writer.write(self._bytes[start : start + step])
-        except (TimeoutError, asyncio.CancelledError) as error:
+                    await writer.write(self._bytes[start : start + step], drain=False)
+                    await writer.drain()
+        except BaseException as error:
             self.stalled = isinstance(error, TimeoutError)
-            if transport:
-                transport.abort()  # A plain close would wait to send the rest.
+            self.abandon()
             raise
+
+    def abandon(self) -> None:
+        if self._transport:
+            self._transport.abort()  # A plain close would wait to send the rest.
 
 
 class _Body:

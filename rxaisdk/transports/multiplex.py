@@ -83,7 +83,7 @@ class Connection:
     ) -> None:
         self.error: ChatError | None = None
         """Why it is of no more use."""
-        self._socket, self._transport, self._secrets = socket
+        self._socket, self._response, self._transport, self._secrets = socket
         self._options = options
         self._spawn = spawn
         self._streams: dict[str, Stream] = {}
@@ -117,12 +117,14 @@ class Connection:
     async def close(self) -> None:
         try:
             await asyncio.sleep(0)  # An abort frame may be about to go out.
-            if not self._transport.get_write_buffer_size():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(CLOSE_SECONDS):
-                        await self._socket.close()
+            if self._transport.get_write_buffer_size():
+                self._transport.abort()  # A plain close would wait for the server to read.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_SECONDS):
+                    await self._socket.close()
         finally:
-            self._transport.abort()  # A plain close would wait for the server to read.
+            self._transport.abort()
+            self._response.close()
 
     async def _send(self, text: str) -> None:
         with suppress(*NETWORK_ERRORS):  # The reader learns why, and tells every stream.

@@ -27,6 +27,7 @@ import attrs
 import numpy as np
 import pydantic
 import pytest
+import typing_extensions as backported
 
 from rxaisdk import ChatRequest, ChatValueError, DataUIPart, FileUIPart
 from rxaisdk.protocol.model.user_types import require_readable, require_writable
@@ -52,6 +53,10 @@ class ByPlace(TypedDict):
     name: str
     since: date
     floor: NotRequired[int]
+
+
+class Fixed(backported.TypedDict):
+    day: NotRequired[backported.ReadOnly[date]]
 
 
 class Cat(pydantic.BaseModel):
@@ -140,6 +145,9 @@ FORMS = [
     (tuple[bytes, ...], (b"hi",), ["aGk="]),
     (frozenset[Colour], frozenset([Colour.RED]), [1]),
     (deque[int], deque([1]), [1]),
+    (Fixed, {"day": date.min}, {"day": "0001-01-01"}),
+    (backported.TypeAliasType("Days", list[date]), [date.min], ["0001-01-01"]),
+    (list[T], [1], [1]),
     (dict, {"a": [1]}, {"a": [1]}),
     (object, [1], [1]),
     (Any, [1], [1]),

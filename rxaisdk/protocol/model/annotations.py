@@ -3,15 +3,21 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import attrs
+
+_QUALIFIERS = ("Final", "NotRequired", "ReadOnly", "Required")
 
 
 def bare(annotation: Any) -> Any:
     """`annotation` without what changes nothing in JSON: `Annotated`, `NewType`, a `type` alias."""
-    if get_origin(annotation) is Annotated:
+    origin = get_origin(annotation)
+    # By name, since `typing_extensions` has its own of each.
+    if origin is Annotated or getattr(origin, "_name", None) in _QUALIFIERS:
         return bare(get_args(annotation)[0])
+    if isinstance(annotation, TypeVar):
+        return bare(annotation.__bound__ or Any)
     if type(annotation).__name__ == "TypeAliasType":
         return bare(annotation.__value__)
     if hasattr(annotation, "__supertype__"):

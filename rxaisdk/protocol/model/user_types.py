@@ -80,8 +80,7 @@ def require_readable(annotation: Any, what: str) -> None:
     inner = annotation
     try:
         for inner in walk(annotation, _fields_to_read):
-            if not isinstance(inner, TypeVar):
-                _converter().get_structure_hook(inner)
+            _converter().get_structure_hook(inner)
     except NameError as error:
         raise TypeError(f"{what} cannot be read from JSON: {error}") from None
     except (cattrs.StructureHandlerNotFoundError, TypeError):
@@ -240,6 +239,9 @@ def _converter() -> cattrs.Converter:
     converter.register_structure_hook_func(is_literal, _read_literal)
     converter.register_structure_hook_func(lambda it: it is object, lambda data, _: data)
     converter.register_structure_hook_func(is_model, _read_model)
+    converter.register_structure_hook_func(
+        lambda it: bare(it) is not it, lambda data, it: converter.structure(data, bare(it))
+    )
     return converter
 
 

@@ -5,9 +5,11 @@ import io
 import json
 import os
 import shutil
+import unicodedata
 import zipfile
 
 import pytest
+from aiohttp import test_utils, web
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.async_api import async_playwright
@@ -145,6 +147,18 @@ def test_a_body_that_was_cut_inside_a_character_is_mended_up_to_there():
     assert Recording.from_bytes(content).exchanges[0].body == body
 
 
+def test_a_byte_that_is_not_utf_8_does_not_leave_the_rest_garbled():
+    body = said(*reply("å", "?")).encode().replace(b"?", b"\xff")
+    content = har(entry({"messages": [USER]}, as_chromium(body), size=len(body)))
+    assert texts(final(Recording.from_bytes(content))) == ["Hi", "å\ufffd"]
+
+
+def test_garbled_text_is_mended_after_an_editor_has_split_its_accents():
+    garbled = unicodedata.normalize("NFD", as_chromium(said(*reply(TEXT)).encode()))
+    content = har(entry({"messages": [USER]}, garbled))
+    assert texts(final(Recording.from_bytes(content))) == ["Hi", TEXT]
+
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PAGE = """async () => {
   for (const id of ["first", "stopped", "labelled"]) {
@@ -160,8 +174,6 @@ PAGE = """async () => {
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 async def test_the_hars_that_playwright_writes(tmp_path):
-    from aiohttp import test_utils, web
-
     words, is_over = TEXT + "丁", asyncio.Event()
 
     async def route(request):
@@ -375,12 +387,14 @@ SEND = b'{"kind": "send", "exchange": 1, "time": 0, "body": {"messages": []}}\n'
         (b'{"type": "data-x", "data": "', b"x"),
         (b'{"log": {"entries": [', b" "),
         (b'{"log": {"entries": [', json.dumps(turn("q", "a")).encode() + b","),
+        (b'{"log": {"entries": [', b"{},"),
         (HEADER, b"x"),
+        (HEADER, b"\n"),
         (HEADER, SEND),
         (HEADER + SEND, b'{"kind": "data", "exchange": 1, "time": 0, "text": "x"}\n'),
         (b"PK\x03\x04", b"x"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_input_with_no_end_is_refused_at_the_limit(opening, repeated):
     file = Endless(opening, repeated)

@@ -3,6 +3,7 @@
 import base64
 import codecs
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
@@ -58,11 +59,13 @@ def as_sent(body: bytes, content_type: str, true_size: Any) -> bytes:
     if body.isascii() or len(body) == true_size or _UTF_8.search(content_type):
         return body
     with suppress(UnicodeError):
-        text = body.decode()
+        text = unicodedata.normalize("NFC", body.decode())  # An editor may have split accents.
         try:
             sent = text.encode("latin-1")
         except UnicodeEncodeError:
             sent, _ = codecs.charmap_encode(text, "strict", _WINDOWS_1252)
+        if len(sent) == true_size:
+            return sent
         # Not `final`: a response that was cut can end inside a character.
         if not codecs.getincrementaldecoder("utf-8")().decode(sent).isascii():
             return sent

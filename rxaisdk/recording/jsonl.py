@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 from itertools import islice
 from typing import Any
@@ -14,7 +15,7 @@ from ..protocol.model.user_types import exactly
 from ..protocol.wire.addresses import without_address
 from .exchange import ERROR_TYPES, Exchange, RecordingError
 from .posted import SharedMessages
-from .source import Budget, Source
+from .source import LEAST_READ, Budget, Source
 
 FORMAT = "rxaisdk-recording"
 VERSION = 1
@@ -58,6 +59,7 @@ def read(source: Source) -> list[Exchange]:
         for number, line in enumerate(iter(lambda: text.readline(budget.max_value + 1), ""), 1):
             budget.check_value(len(line), "one line of the file")
             if line.isspace():
+                budget.read(LEAST_READ)
                 continue
             if unless_last:
                 raise unless_last
@@ -113,6 +115,8 @@ class _Reader:
         if "format" in record:
             raise ValueError("a second recording starts here; keep each in a file of its own")
         kind, number, time = record["kind"], record["exchange"], exactly(record["time"], float)
+        if not math.isfinite(time):
+            raise ValueError(f"`time` is {time}")
         if number in self._torn and kind != "end":  # A writer gives up an exchange at a tear.
             raise ValueError(f"an earlier line of exchange {number} is damaged")
         if kind in ("send", "resume"):

@@ -11,6 +11,8 @@ from .exchange import RecordingError
 
 MAX_BYTES = 256 * 2**20
 BLOCK = 2**16
+LEAST_READ = 100
+"""What a shorter value or line counts as, so that the limit on reading bounds the time too."""
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _decode = json.JSONDecoder().raw_decode
@@ -133,6 +135,8 @@ class JsonStream:
                 if type(value) in (int, float) and self._is_near_end(end) and self._read_more():
                     continue
                 self._start, self._end = self._end, end
+                if end - self._start < LEAST_READ:
+                    self._budget.read(LEAST_READ - (end - self._start))
                 return value
             is_open = problem.startswith("Unterminated") or self._is_near_end(place)
             if not (is_open and self._read_more()):

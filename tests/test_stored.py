@@ -5,8 +5,9 @@ import uuid
 
 import pytest
 
-from rxaisdk import ChatValueError, FileUIPart, ToolState, UIMessage, read_message
+from rxaisdk import ChatController, ChatValueError, FileUIPart, ToolState, UIMessage, read_message
 from rxaisdk.protocol.wire.stored import dump_messages, load_messages
+from rxaisdk.transports import HttpChatTransport
 
 from .helpers import DATA, EVERY_CHUNK, USER, reply, scripted, texts
 
@@ -129,6 +130,20 @@ def test_a_message_from_before_parts_keeps_all_that_it_had():
     assert [part.type for part in answer.parts] == ["reasoning", "tool-f", "tool-f", "text"]
     assert (answer.parts[1].to_json(), answer.parts[2].state) == (TOOL, ToolState.INPUT_AVAILABLE)
     assert (question.text, answer.text) == ("Look", "Hi")
+
+
+async def test_a_real_route_goes_on_with_a_chat_of_ai_sdk_4(node):
+    call = CALL | {"toolName": "weather", "args": {"city": "Oslo"}, "result": "Sunny"}
+    parts = [
+        *V4["parts"][:2],
+        {"type": "tool-invocation", "toolInvocation": call},
+        *V4["parts"][3:],
+    ]
+    messages = load_messages([{"id": 1, "role": "user", "content": "Hi"}, V4 | {"parts": parts}])
+    with node.serve("route.mjs", "ai") as url:
+        async with ChatController(HttpChatTransport(url), messages=messages) as chat:
+            snapshot = await chat.send_text("And now?")
+    assert texts(snapshot.raise_for_error())[-1] == 'Saw ["Sunny"]'
 
 
 def test_a_tool_that_is_called_invocation_stays_as_it_is():

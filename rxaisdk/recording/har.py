@@ -183,5 +183,5 @@ def _entries(stream: JsonStream) -> Iterator[Any]:
 
 def _headers(response: dict[str, Any]) -> dict[str, str]:
     fields = response.get("headers") or ()
-    headers = kept_headers((field["name"], field["value"]) for field in fields)
+    headers = kept_headers((field["name"], str(field["value"])) for field in fields)
     return {"content-type": (response.get("content") or {}).get("mimeType") or ""} | headers

@@ -67,7 +67,14 @@ def read(source: Source) -> list[Exchange]:
                 reader.read_line(line)
             except RecordingError:
                 raise
-            except (ValueError, KeyError, TypeError, RecursionError, ChatError) as error:
+            except (
+                ValueError,
+                KeyError,
+                TypeError,
+                OverflowError,
+                RecursionError,
+                ChatError,
+            ) as error:
                 cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
                 unless_last = RecordingError(f"line {number}: {excerpt(cause, 200)}")
                 # A last line that is not JSON: the process died in the middle of a write.

@@ -109,7 +109,16 @@ def _read_zip(file: IO[bytes], budget: Budget) -> Loaded:
             budget.expect(archive.getinfo(hars[0]).file_size)
             with _open_member(archive, hars[0]) as har:
                 return read_har(Source(har, budget), _in_zip(archive, posixpath.dirname(hars[0])))
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except (RecordingError, UnicodeDecodeError):
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        NotImplementedError,
+        OSError,
+        ValueError,
+    ) as error:
         raise RecordingError(f"this zip is damaged: {excerpt(str(error))}") from None
 
 

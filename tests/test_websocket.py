@@ -260,3 +260,18 @@ async def test_a_burst_reaches_a_slow_reader_whole_and_in_small_reads():
         await is_sent.wait()
         reads = [read async for read in body]
     assert (b"".join(reads).count(b'"x"'), max(map(len, reads)) < 70_000) == (20_000, True)
+
+
+async def test_a_close_that_came_while_the_loop_was_blocked_loses_no_message():
+    peers = []
+
+    async def answer(socket, frame, request):
+        peers.append(request.transport)
+        await send_reply(socket, frame)
+
+    async with serving([socket_route(answer)]) as origin:
+        async with WebSocketChatTransport(f"{origin}/socket") as transport:
+            await ChatController(transport).send_text("1")
+            peers[0].write_eof()
+            reads = [read async for read in (await transport.send(ChatRequest("chat"))).body]
+    assert b"Fine" in b"".join(reads)

@@ -86,7 +86,7 @@ class AsgiTransport(RouteTransport[Server]):
 
 def _scope(target: Endpoint, headers: dict[str, str], body: bytes | None) -> Message:
     url = target.url
-    headers = {"host": url.raw_authority, **headers}
+    headers = {"host": url.host_port_subcomponent or "", **headers}
     if body is not None:
         headers["content-length"] = str(len(body))
     return {

@@ -4,7 +4,6 @@ import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 import aiohttp
@@ -19,7 +18,8 @@ from .idle import IdleTimer
 from .network import NETWORK_ERRORS, reason, silence
 from .redact import Secrets
 
-_TURN_SECONDS = 0.004
+# In a burst `receive` never pauses, so the reader does, after about 250 frames or 256 KB of them.
+_WORK_PER_TURN, _WORK_PER_FRAME = 256_000, 1000
 # Closes that say the client is at fault, so that trying again cannot help. By custom, 4001 and
 # 4003 refuse credentials, and 44xx mirrors HTTP.
 _REFUSALS = {1002, 1003, 1007, 1008, 1009, 3000, 3003, 4001, 4003, *range(4400, 4500)}
@@ -37,7 +37,9 @@ class Multiplexer:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def connection(self) -> "Connection":
-        if self._connection and not self._connection.error:
+        for _ in range(3):  # Let the reader notice a close that came while the loop was blocked.
+            await asyncio.sleep(0)
+        if self._connection and self._connection.is_open:
             return self._connection
         if self._connecting is None or self._connecting.done():
             self._connecting = self._spawn(self._connect())
@@ -48,6 +50,8 @@ class Multiplexer:
         return outcome
 
     async def close(self) -> None:
+        if self._connecting:
+            self._connecting.cancel()
         try:
             if self._connection:
                 await self._connection.close()
@@ -81,13 +85,16 @@ class Connection:
         options: SocketOptions,
         spawn: Callable[[Coroutine[Any, Any, Any]], object],
     ) -> None:
-        self.error: ChatError | None = None
-        """Why it is of no more use."""
+        self._error: ChatError | None = None
         self._socket, self._response, self._transport, self._secrets = socket
         self._options = options
         self._spawn = spawn
         self._streams: dict[str, Stream] = {}
         spawn(self._read())
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._error or self._transport.is_closing())
 
     def request(self, message: dict[str, Any], on_close: Callable[[], Awaitable[None]]) -> Stream:
         request_id, text = message["requestId"], dumps(message)
@@ -101,15 +108,15 @@ class Connection:
 
         async def close() -> None:
             del self._streams[request_id]
-            if not (stream.is_over or self.error):
+            if not (stream.is_over or self._error):
                 self._spawn(self._send(dumps({"type": "abort", "requestId": request_id})))
             await on_close()
 
         secrets = Secrets(message["headers"], self._secrets.texts)
         stream = Stream(secrets, IdleTimer(self._options.idle_timeout, on_silence), close)
         self._streams[request_id] = stream
-        if self.error:
-            stream.fail(_own_copy(self.error))
+        if self._error:
+            stream.fail(_own_copy(self._error))
         else:  # In a task, so that a full socket holds up neither a stop nor a timeout.
             self._spawn(self._send(text))
         return stream
@@ -143,14 +150,15 @@ class Connection:
     async def _deliver(self) -> aiohttp.WSMessage:
         """Hand out frames, and return the message that ends them."""
         receive, streams, mask = self._socket.receive, self._streams, self._mask
-        turn_ends = 0.0
+        work = 0
         while (message := await receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             parsed = parse_frame(message.data, mask)
             if stream := streams.get(parsed["requestId"]):
                 stream.on_frame(parsed)
-            if monotonic() > turn_ends:  # In a burst, `receive` returns without a pause.
+            work += _WORK_PER_FRAME + len(message.data)
+            if work > _WORK_PER_TURN:
+                work = 0
                 await asyncio.sleep(0)
-                turn_ends = monotonic() + _TURN_SECONDS
         return message
 
     def _ending(self, message: aiohttp.WSMessage) -> ChatError:
@@ -176,10 +184,10 @@ class Connection:
         return Secrets({}, known).mask_text(self._secrets.mask_text(text))
 
     def _fail(self, error: ChatError) -> None:
-        self.error = self.error or error
+        self._error = self._error or error
         for stream in self._streams.values():
             if not stream.is_over:
-                stream.fail(_own_copy(self.error))
+                stream.fail(_own_copy(self._error))
 
 
 def _own_copy(error: ChatError) -> ChatError:

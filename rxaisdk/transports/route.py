@@ -143,17 +143,24 @@ class RouteTransport(PerLoopTransport[T]):
             await close_body(response.body)
             target, redirects = further, redirects + 1
             redirect = f"after a {response.status_code} redirect to {target}"
+        if self._is_plain_reply(response):
+            return response
         secrets = Secrets({**given, **added}, hidden)
         if secrets.texts:
-            response = self._masked(response, secrets)
+            response = _masked(response, secrets)
         return await _unless_refused(response, redirect) if redirect else response
 
-    def _masked(self, response: ChatResponse, secrets: Secrets) -> ChatResponse:
-        status, headers = response.status_code, response.headers
-        if is_success(status):
-            return ChatResponse(status, headers, MaskedStream(response.body, secrets))
-        headers = {name: secrets.mask_text(content) for name, content in headers.items()}
-        return ChatResponse(status, headers, MaskedBody(response.body, secrets))
+    def _is_plain_reply(self, response: ChatResponse) -> bool:
+        """Whether the whole body is the model's text, which may say anything."""
+        return False
+
+
+def _masked(response: ChatResponse, secrets: Secrets) -> ChatResponse:
+    status, headers = response.status_code, response.headers
+    if is_success(status):
+        return ChatResponse(status, headers, MaskedStream(response.body, secrets))
+    headers = {name: secrets.mask_text(content) for name, content in headers.items()}
+    return ChatResponse(status, headers, MaskedBody(response.body, secrets))
 
 
 def _redirect_target(source: Endpoint, response: ChatResponse) -> Endpoint | None:
@@ -176,7 +183,7 @@ async def _unless_refused(response: ChatResponse, redirect: str) -> ChatResponse
         error = http_error(response.status_code, response.headers, body)
         error.args = (f"{error} ({redirect})",)
         raise error
-    if media_type(response.headers) in (EVENT_STREAM, "text/plain"):
+    if media_type(response.headers) == EVENT_STREAM:
         return response
     return with_body(response, _unless_a_page(response.body, redirect))
 

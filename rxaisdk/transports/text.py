@@ -18,7 +18,6 @@ from ..protocol import (
 from ..protocol.wire.http_head import STREAM_HEADERS, is_success, media_type
 from ..protocol.wire.sse import encode_event
 from .http import HttpChatTransport
-from .redact import Secrets
 
 _ID = "text-1"
 
@@ -27,25 +26,20 @@ class TextStreamChatTransport(HttpChatTransport):
     """As `HttpChatTransport`, but the response is UTF-8 text, which becomes one text part."""
 
     async def send(self, request: ChatRequest) -> ChatResponse:
-        return _as_events(await super().send(request))
+        return self._as_events(await super().send(request))
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         response = await super().reconnect(request)
-        return response and _as_events(response)
+        return response and self._as_events(response)
 
-    def _masked(self, response: ChatResponse, secrets: Secrets) -> ChatResponse:
-        return response if _is_answer(response) else super()._masked(response, secrets)
+    def _is_plain_reply(self, response: ChatResponse) -> bool:
+        # HTML is a login page. Left as it is, the chat refuses it.
+        return is_success(response.status_code) and media_type(response.headers) != "text/html"
 
-
-def _is_answer(response: ChatResponse) -> bool:
-    """HTML is a login page. Left as it is, the chat refuses it."""
-    return is_success(response.status_code) and media_type(response.headers) != "text/html"
-
-
-def _as_events(response: ChatResponse) -> ChatResponse:
-    if _is_answer(response):
-        return with_body(response, _events(response.body), response.headers | STREAM_HEADERS)
-    return response
+    def _as_events(self, response: ChatResponse) -> ChatResponse:
+        if self._is_plain_reply(response):
+            return with_body(response, _events(response.body), response.headers | STREAM_HEADERS)
+        return response
 
 
 async def _events(body: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:

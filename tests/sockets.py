@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import ssl
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
+import trustme
 from aiohttp import web
 
 from .helpers import HEADERS, reply, sse
@@ -88,17 +90,30 @@ class RawServer:
 
 
 @asynccontextmanager
-async def serving(routes, ssl=None):
+async def serving(routes, context=None):
     """The origin of an aiohttp server with these routes."""
     app = web.Application(client_max_size=2**26)
     app.add_routes(routes)
     runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=ssl).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     try:
-        yield f"http{'s' * bool(ssl)}://127.0.0.1:{runner.addresses[0][1]}"
+        yield f"http{'s' * bool(context)}://127.0.0.1:{runner.addresses[0][1]}"
     finally:
+        for connection in runner.server.connections:
+            if connection.transport:  # A TLS close would outlast the test if it reads no more.
+                connection.transport.abort()
         await runner.cleanup()
+
+
+def tls():
+    """A new certificate authority, and contexts for a server and a client that trust it."""
+    authority, client = trustme.CA(), ssl.create_default_context()
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    authority.configure_trust(server)
+    authority.configure_trust(client)
+    return authority, server, client
 
 
 def deaf_listener():

@@ -79,6 +79,15 @@ async def test_an_exception_after_the_response_is_logged_and_raised_on_leaving(c
     assert [record.exc_info[0] for record in caplog.records] == [LookupError] * 2
 
 
+async def test_an_exception_after_the_last_event_is_logged(caplog):
+    def stream(request):
+        yield FINE
+        raise LookupError("no such table")
+
+    await ChatController(AsgiTransport(backend(stream=stream))).send_text("Hi")
+    assert "no such table" in caplog.text
+
+
 @pytest.mark.parametrize("step", ["start", "shut down"])
 async def test_a_failed_startup_or_shutdown_is_raised_each_time(step):
     async def lifespan(app):

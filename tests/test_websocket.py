@@ -18,7 +18,7 @@ from rxaisdk import (
 from rxaisdk.transports import WebSocketChatTransport
 
 from .helpers import collect, delta, texts, until
-from .sockets import RawServer, deaf_listener, response, send_reply, serving, socket_route
+from .sockets import RawServer, deaf_listener, response, send_reply, serving, socket_route, tls
 
 
 @pytest.fixture(scope="module")
@@ -210,13 +210,16 @@ async def go_deaf(socket, frame, request):
     [
         (1, {"heartbeat": 0.5}, "heartbeat"),
         (1, {"idle_timeout": 1}, "heartbeat|idle_timeout"),
+        (1, {"idle_timeout": 1, "heartbeat": None}, "idle_timeout"),
         (20_000_000, {"heartbeat": 0.5}, "heartbeat"),
         (20_000_000, {"idle_timeout": 1, "heartbeat": None}, "idle_timeout"),
     ],
 )
-async def test_a_socket_that_has_gone_silent_is_replaced(size, options, named):
-    async with serving([socket_route(go_deaf)]) as origin:
-        async with WebSocketChatTransport(f"{origin}/socket", **options) as transport:
+@pytest.mark.parametrize("is_secure", [False, True])
+async def test_a_socket_that_has_gone_silent_is_replaced(size, options, named, is_secure):
+    _, server, client = tls() if is_secure else [None] * 3
+    async with serving([socket_route(go_deaf)], server) as origin:
+        async with WebSocketChatTransport(f"{origin}/socket", ssl=client, **options) as transport:
             await ChatController(transport).send_text("Sleep")
             with pytest.raises(ChatConnectionError, match=named):
                 (await ChatController(transport).send_text("x" * size)).raise_for_error()

@@ -20,8 +20,8 @@ class AsgiTransport(RouteTransport[Server]):
     """Calls `app` as uvicorn would for a request to `path`.
 
     Inside `async with`, the app's lifespan runs, and leaving waits for its background tasks.
-    An exception in the app ends the turn with an error whose `__cause__` is that exception. One
-    that comes after the response is logged, and raised on leaving, as is a failed shutdown.
+    An exception in the app is logged, and ends the turn with an error whose `__cause__` it is.
+    One that comes after the response is raised on leaving, as is a failed shutdown.
 
     Args:
         app: The ASGI app.

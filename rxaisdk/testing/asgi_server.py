@@ -36,6 +36,8 @@ class Call:
             await app(scope, self._receive, self._send)
         except Exception as error:
             self._error = error
+            if scope["type"] == "http":  # Even a turn that ends well, at `[DONE]`, can hide one.
+                _log.exception("the app raised an exception")
         finally:
             self._from_app.put_nowait(None)
             self._report()
@@ -160,7 +162,7 @@ class Server:
             self._fail(as_chat_error(crash, "in its shutdown, the app"))
 
     def _on_late_error(self, error: Exception) -> None:
-        self._fail(as_chat_error(error, "after its response, the app"))
+        self._failures.append(as_chat_error(error, "after its response, the app"))
 
     def _fail(self, error: ChatError) -> None:
         _log.error("%s", error, exc_info=error.__cause__)

@@ -15,7 +15,15 @@ from ..protocol import ChatError
 from .endpoint import Endpoint
 from .idle import IdleTimer
 from .loops import Share
-from .network import MAX_HEADER_BYTES, NETWORK_ERRORS, failure, new_session, silence, tls_option
+from .network import (
+    MAX_HEADER_BYTES,
+    NETWORK_ERRORS,
+    abort,
+    failure,
+    new_session,
+    silence,
+    tls_option,
+)
 from .route import Answer, ResumeUrl, RouteTransport
 
 # aiohttp buffers and inflates about three times this ahead of the reader. That bounds both the
@@ -118,7 +126,7 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
             )
         except BaseException as error:
             if upload:
-                upload.abandon()
+                abort(upload.transport)
             if not isinstance(error, NETWORK_ERRORS):
                 raise
             is_silent = isinstance(error, aiohttp.SocketTimeoutError) or (upload and upload.stalled)
@@ -134,11 +142,11 @@ class _Upload(aiohttp.BytesIOPayload):
         self.stalled = False
         self._bytes = memoryview(body)
         self._idle_timeout = idle_timeout or None
-        self._transport: asyncio.Transport | None = None
+        self.transport: asyncio.Transport | None = None
 
     async def write_with_length(self, writer: aiohttp.abc.AbstractStreamWriter, _: object) -> None:
         assert isinstance(writer, aiohttp.http.StreamWriter)
-        self._transport, step = writer.transport, 4 * _LARGE_REQUEST
+        self.transport, step = writer.transport, 4 * _LARGE_REQUEST
         try:
             for start in range(0, len(self._bytes), step):
                 async with asyncio.timeout(self._idle_timeout):
@@ -146,12 +154,8 @@ class _Upload(aiohttp.BytesIOPayload):
                     await writer.drain()
         except BaseException as error:
             self.stalled = isinstance(error, TimeoutError)
-            self.abandon()
+            abort(self.transport)
             raise
-
-    def abandon(self) -> None:
-        if self._transport:
-            self._transport.abort()  # A plain close would wait to send the rest.
 
 
 class _Body:

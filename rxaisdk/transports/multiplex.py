@@ -15,7 +15,7 @@ from ..protocol.model.text import excerpt
 from .frames import Stream, parse_frame
 from .handshake import CLOSE_SECONDS, Handshake, Socket, SocketOptions
 from .idle import IdleTimer
-from .network import NETWORK_ERRORS, reason, silence
+from .network import NETWORK_ERRORS, abort, reason, silence
 from .redact import Secrets
 
 # In a burst `receive` never pauses, so the reader does, after about 250 frames or 256 KB of them.
@@ -39,7 +39,7 @@ class Multiplexer:
     async def connection(self) -> "Connection":
         for _ in range(3):  # Let the reader notice a close that came while the loop was blocked.
             await asyncio.sleep(0)
-        if self._connection and self._connection.is_open:
+        if self._connection and self._connection.takes_requests:
             return self._connection
         if self._connecting is None or self._connecting.done():
             self._connecting = self._spawn(self._connect())
@@ -86,6 +86,7 @@ class Connection:
         spawn: Callable[[Coroutine[Any, Any, Any]], object],
     ) -> None:
         self._error: ChatError | None = None
+        self._is_suspect = False  # It may be dead: it serves its streams, and takes no new one.
         self._socket, self._response, self._transport, self._secrets = socket
         self._options = options
         self._spawn = spawn
@@ -93,23 +94,22 @@ class Connection:
         spawn(self._read())
 
     @property
-    def is_open(self) -> bool:
-        return not (self._error or self._transport.is_closing())
+    def takes_requests(self) -> bool:
+        return not (self._error or self._is_suspect or self._transport.is_closing())
 
     def request(self, message: dict[str, Any], on_close: Callable[[], Awaitable[None]]) -> Stream:
         request_id, text = message["requestId"], dumps(message)
 
         def on_silence() -> None:
-            error = silence(self._options.endpoint, self._options.idle_timeout)
-            stream.fail(error)
-            if self._transport.get_write_buffer_size():  # The server has stopped reading.
-                self._fail(error)
-                self._transport.abort()
+            stream.fail(silence(self._options.endpoint, self._options.idle_timeout))
+            self._is_suspect = True
 
         async def close() -> None:
             del self._streams[request_id]
             if not (stream.is_over or self._error):
                 self._spawn(self._send(dumps({"type": "abort", "requestId": request_id})))
+            if self._is_suspect and not self._streams:
+                self._spawn(self.close())
             await on_close()
 
         secrets = Secrets(message["headers"], self._secrets.texts)
@@ -124,14 +124,17 @@ class Connection:
     async def close(self) -> None:
         try:
             await asyncio.sleep(0)  # An abort frame may be about to go out.
-            if self._transport.get_write_buffer_size():
-                self._transport.abort()  # A plain close would wait for the server to read.
+            if not self._transport.is_closing() and self._transport.get_write_buffer_size():
+                abort(self._transport)
             with suppress(TimeoutError):
                 async with asyncio.timeout(CLOSE_SECONDS):
                     await self._socket.close()
         finally:
-            self._transport.abort()
-            self._response.close()
+            self._drop()
+
+    def _drop(self) -> None:
+        abort(self._transport)
+        self._response.close()
 
     async def _send(self, text: str) -> None:
         with suppress(*NETWORK_ERRORS):  # The reader learns why, and tells every stream.
@@ -144,6 +147,10 @@ class Connection:
             error = bad_frame
         except NETWORK_ERRORS as lost:
             error = self._loss(f": {reason(lost)}")
+        except BaseException:
+            self._fail(self._loss(""))
+            self._drop()
+            raise
         self._fail(error)
         await self.close()
 

@@ -1,9 +1,11 @@
 """What the aiohttp transports have in common: sessions and errors."""
 
+import asyncio
 import os
 import re
 import socket
 import ssl
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -31,6 +33,13 @@ def tls_option(context: ssl.SSLContext | None) -> ssl.SSLContext | bool:
     if context is not None and not isinstance(context, ssl.SSLContext):
         raise TypeError("ssl must be an ssl.SSLContext, such as ssl.create_default_context(...)")
     return context or True
+
+
+def abort(transport: asyncio.Transport | None) -> None:
+    """Close at once. A plain close would wait for the server to read what is still unsent."""
+    if transport:
+        with suppress(AttributeError):  # What a TLS transport raises once it is fully closed.
+            transport.abort()
 
 
 def silence(endpoint: Endpoint, seconds: float | None) -> ChatError:

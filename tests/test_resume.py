@@ -308,3 +308,73 @@ async def test_random_turns_survive_random_cuts(replays, count=150):
             bounds = pairwise([0, *sorted(cuts), len(turn)])
             first, *resumes = [[*turn[begin:end], CUT] for begin, end in bounds]
         assert await play(first, resumes) == await play(turn, []), seed
+
+
+PREVIOUS = [start("m"), STEP, *text("Let me look. "), call("l", "local"), call(), ask(), FINISH]
+CONTINUED = [start("m"), output(), STEP, *text("Done"), FINISH]
+
+
+@pytest.mark.parametrize(
+    ("failure", "replays"),
+    [("reset", True), ("reset", False), ("503", True), ("503", False), ("cut", True)],
+)
+@pytest.mark.parametrize("by_itself", [True, False])
+async def test_a_resume_that_brings_the_previous_response_changes_nothing(
+    failure, replays, by_itself
+):
+    failed = {"reset": [CUT], "503": ChatResponse(503, {}, empty()), "cut": [start("m"), CUT]}
+    runs = []
+    chat, transport = scripted(
+        PREVIOUS,
+        failed[failure],
+        CONTINUED,
+        resumes=[PREVIOUS] * 2,
+        tools={"local": runs.append},
+        reconnect=Reconnect(delay=0) if by_itself else None,
+        resume_is_replay=replays,
+    )
+    approvals, deltas = collect(chat.approvals), collect(chat.events.pipe(ai.text_deltas()))
+    chat.approvals.subscribe(chat.approve)
+    before = await chat.send_text("Hi")
+    assert (before.status, await chat.resume_stream()) == ("error", before)
+    assert (len(runs), len(approvals), len(transport.requests)) == (1, 1, 2)
+    assert (await chat.continue_turn()).raise_for_error().messages[-1].text.endswith("Done")
+    assert (len(runs), deltas) == (1, ["Let me look. ", "Done"])
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+async def test_a_replay_of_the_whole_message_keeps_the_clients_answers(loaded):
+    runs, whole = [], [*PREVIOUS[:-1], *CONTINUED[1:]]
+    chat, _ = scripted(PREVIOUS, [CUT], resumes=[whole], tools={"local": runs.append})
+    chat.approvals.subscribe(chat.approve)
+    await chat.send_text("Hi")
+    if loaded:
+        stored = [UIMessage.from_json(message.to_json()) for message in chat.snapshot.messages]
+        chat, _ = scripted(resumes=[whole], tools={"local": runs.append}, messages=stored)
+    approvals = collect(chat.approvals)
+    snapshot = (await chat.resume_stream()).raise_for_error()
+    assert [part.state for part in calls(snapshot.messages)] == ["output-available"] * 2
+    assert (len(runs), approvals, texts(snapshot)[1].count("Let me")) == (1, [], 1)
+
+
+async def test_a_final_output_is_news_though_a_preliminary_one_was_heard():
+    opening = [START, call()]
+    chat, _ = scripted(
+        [*opening, output(value=1, preliminary=True), CUT],
+        resumes=[[*opening, output(value=2), FINISH]],
+        reconnect=Reconnect(delay=0),
+    )
+    outputs = collect(chat.events.filter(lambda event: hasattr(event, "output")))
+    await chat.send_text("Hi")
+    assert [event.output for event in outputs] == [1, 2]
+
+
+async def test_a_replay_with_no_id_keeps_the_servers_id():
+    snapshot, *_ = await cut_and_resume([start("m"), delta("a")], [START, delta("ab"), FINISH])
+    assert (snapshot.messages[-1].id, texts(snapshot)) == ("m", ["Hi", "ab"])
+
+
+async def test_a_replay_may_leave_out_the_deltas_of_a_tools_input():
+    first = [START, *streamed_input('{"long":', '"input"}'), call(), delta("a")]
+    snapshot, deltas, _ = await cut_and_resume(first, [START, call(), delta("ab"), FINISH])
+    assert (texts(snapshot), deltas) == (["Hi", "ab"], "ab")

@@ -43,7 +43,7 @@ from .helpers import (
 CALLING = [START, STEP, call(), FINISH]
 BAD_ENDS = {
     "cut": [ConnectionResetError()],
-    "truncated": [b""],
+    "truncated": [START, b""],
     "abort": [{"type": "abort"}],
     "error": [{"type": "error", "errorText": "x"}, FINISH],
     "interrupted": [FINISH | {"finishReason": "interrupted"}],

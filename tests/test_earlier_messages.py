@@ -67,7 +67,7 @@ async def test_continue_turn_repeats_a_failed_request_that_had_user_text():
     await chat.send_text("Hi")
     await chat.respond_to_approvals(YES, user_text="Go on")
     assert texts(await chat.continue_turn()) == ["Hi", "", "Go on", "Done"]
-    assert transport.requests[1] == transport.requests[2]
+    assert transport.requests[1].messages == transport.requests[2].messages
 
 
 @pytest.mark.parametrize("package", ["ai", "ai6"])

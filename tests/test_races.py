@@ -63,17 +63,20 @@ class Races(RuleBasedStateMachine):
         self.chat = ChatController(
             self.wire,
             on_finish=self.finishes.append,
-            tools={"local": self.runs.append},
+            tools={"local": self.local},
             reconnect=Reconnect(attempts=1, delay=0) if reconnects else None,
         )
         self.tasks, self.turns, self.armed = [], [], []
         self.kept = set()  # The user messages that must not be lost.
         self.may_deny = set()  # The calls that were open when the user sent a message.
         self.restarts = 0  # A regenerate ends one turn and starts the next with no pause between.
-        self.retries, self.closed = 0, False
+        self.retries, self.resumes, self.closed = 0, 0, False
         self.chat.snapshots.subscribe(lambda _: 1 / 0)
         self.chat.snapshots.subscribe(lambda _: self.armed and self.command(self.armed.pop()))
         self.chat.snapshots.subscribe(self.snapshots.append)
+
+    async def local(self, id):
+        self.runs.append(id)
 
     def run(self, ticks, action=lambda: None):
         async def main():
@@ -113,6 +116,7 @@ class Races(RuleBasedStateMachine):
                 [ApprovalDecision(a.approval_id, True) for a in chat.pending_approvals]
             )
         elif name == "resume":
+            self.resumes += 1
             await chat.resume_stream()
         elif name == "continue":
             self.retries += 1
@@ -171,6 +175,32 @@ class Races(RuleBasedStateMachine):
                 for item in items[name]:
                     queue.put_nowait(item)
         self.run(ticks)
+
+    @rule(asks=st.booleans(), failure=st.sampled_from(["before", "after"]))
+    def lose_a_continuation_and_replay_the_response_before_it(self, asks, failure):
+        self.armed.clear()
+        self.run(30, self.chat.stop)
+        self.wire.has_stream = True
+        self.run(30, lambda: self.command("send"))
+        if self.chat.snapshot.queued:
+            return
+        id = f"c{next(self.numbers)}"
+        opening = start(f"m-{id}")
+        previous = sse(opening, STEP, delta(id), call(id, "local", id), *[ask(id)] * asks, FINISH)
+        self.write(previous, None)
+        self.run(30, lambda: self.command("approve"))
+        self.write(*[sse(opening)] * (failure == "after"), ConnectionResetError())
+        self.run(30, lambda: self.command("resume"))
+        self.write(previous, None)
+        snapshot = self.chat.snapshot
+        assert (snapshot.reply.text, snapshot.status, self.runs.count(id)) == (id, "error", 1)
+        assert snapshot.pending_approvals == ()
+
+    def write(self, *items):
+        (queue,) = self.wire.open
+        for item in items:
+            queue.put_nowait(item)
+        self.run(60)
 
     @rule(has_stream=st.booleans())
     def change_what_a_resume_finds(self, has_stream):
@@ -246,7 +276,8 @@ class Races(RuleBasedStateMachine):
             )
             flags = [snapshot.is_streaming for snapshot in self.snapshots]
             ends = sum(before and not after for before, after in pairwise(flags))
-            assert len(self.finishes) == ends + self.restarts
+            # A resume that brings nothing has no finish.
+            assert 0 <= ends + self.restarts - len(self.finishes) <= self.resumes
         finally:
             for name in "rxaisdk", "asyncio":
                 logging.getLogger(name).removeHandler(self.complaints)

@@ -78,7 +78,8 @@ def test_check_agrees_with_the_reference_on_real_servers(node):
         report = check_stream(
             case["body"].encode(), messages=case["messages"], headers=case["headers"]
         )
-        assert report.ok != verdict["rejected"], (case["name"], report)
+        # With no event at all, the reference reports success and shows nothing.
+        assert report.ok == (bool(case["body"]) and not verdict["rejected"]), (case["name"], report)
 
 
 def test_check_finds_its_first_error_at_the_chunk_that_the_reference_rejects(node, count=1500):

@@ -120,7 +120,7 @@ async def converse(cut, replays):
 @pytest.mark.parametrize("replays", [True, False])
 async def test_a_cut_at_any_event_changes_nothing(replays):
     whole = await converse(-1, replays)
-    assert (whole[0][0].text, whole[2:]) == ("aabcd", ([{}], 2, 1))
+    assert (whole[0][0].text, whole[2:]) == ("aab\n\ncd", ([{}], 2, 1))
     for cut in range(len(FIRST) + len(SECOND)):
         assert await converse(cut, replays) == whole, cut
 
@@ -208,7 +208,7 @@ async def test_a_new_process_resumes_in_the_middle_of_a_continuation(whole_messa
     chat, _ = scripted(messages=[USER, UIMessage.from_json(saved.to_json())], resumes=[replay])
     shown = collect(chat.snapshots.map(lambda snapshot: snapshot.messages[-1].text))
     snapshot = await chat.resume_stream()
-    assert set(shown) == {"One. Tw", "One. Two."}
+    assert set(shown) == {"One. \n\nTw", "One. \n\nTwo."}
     assert snapshot.messages[1:] == (read_message(sse(*first, *second)),)
 
 

@@ -1,12 +1,15 @@
 """The controller, and the interface of the transports that it talks through."""
 
-from .calls import (
+from .backoff import Reconnect, Retry
+from .controller import ChatController
+from .inputs import ApprovalDecision
+from .predicates import (
     last_assistant_message_is_complete_with_approval_responses,
     last_assistant_message_is_complete_with_tool_calls,
 )
-from .controller import ChatController
+from .state import ChatFinishDetails
 from .transport import ChatRequest, ChatResponse, ChatTransport
-from .values import ApprovalDecision, ChatFinishDetails, Reconnect
+from .turn import Turn
 
 __all__ = [
     "ApprovalDecision",
@@ -16,6 +19,8 @@ __all__ = [
     "ChatResponse",
     "ChatTransport",
     "Reconnect",
+    "Retry",
+    "Turn",
     "last_assistant_message_is_complete_with_approval_responses",
     "last_assistant_message_is_complete_with_tool_calls",
 ]

@@ -1,157 +1,165 @@
-"""What each of the user's commands does to the state. Misuse raises ValueError."""
+"""What each of the user's commands does to the state. Misuse raises before anything changes."""
 
-from collections.abc import Sequence
-
-from ..protocol import (
-    ChatSnapshot,
-    ChatStatus,
-    ToolApproval,
-    ToolApprovalResponseEvent,
-    ToolState,
-    UIMessage,
-)
+from ..protocol import ChatSnapshot, ChatStatus, ToolApprovalResponseEvent, UIMessage
 from ..protocol.model.errors import DISCONNECTS
-from ..protocol.model.snapshot import awaiting_reply, current_calls, exchange_start
+from ..protocol.model.snapshot import exchange_start, reply_place, with_messages
 from ..protocol.model.value import changed
 from ..protocol.reduce.apply import apply_rule, ended
-from ..protocol.reduce.tool_rules import UnknownCallError, answer_approval
-from . import turns
-from .calls import ToolResult, put_result
-from .received import Received
-from .state import ChatState, Extras, Fetch, Outgoing, Stopped, Waiter
-from .values import ApprovalDecision
+from ..protocol.reduce.calls import (
+    Messages,
+    awaits_approval,
+    is_answered,
+    place_of_question,
+    put_decision,
+    put_result,
+)
+from ..protocol.reduce.tool_rules import UnknownCallError
+from ..protocol.response.fold import Fold
+from . import inputs, requests, turns
+from .inputs import ApprovalDecision, Send, Ticket
+from .phases import Move, Phase
+from .state import ChatState, Notice
 
 
-def require_open(chat: ChatState) -> None:
-    if chat.closed:
-        raise RuntimeError("the chat is closed")
-
-
-def _index_of(chat: ChatState, message_id: str) -> int:
-    for index, message in enumerate(chat.snapshot.messages):
-        if message.id == message_id:
-            return index
-    raise ValueError(f"there is no message with the id {message_id!r}")
+def _index_of(messages: Messages, message_id: str | None, what: str = "message") -> int:
+    found = [index for index, message in enumerate(messages) if message.id == message_id]
+    if len(found) > 1:
+        raise ValueError(
+            f"{len(found)} messages have the id {message_id!r}; load_messages gives each its own"
+        )
+    if not found:
+        raise ValueError(f"there is no {what} with the id {message_id!r}")
+    return found[0]
 
 
 # Sending
 
 
-def send(chat: ChatState, waiter: Waiter, *, message: UIMessage, extras: Extras) -> None:
-    require_open(chat)
-    if any(m.id == message.id for m in (*chat.snapshot.messages, *chat.snapshot.queued)):
-        raise ValueError(f"the id {message.id!r} is taken; to edit that message, pass message_id")
-    chat.queue += (Outgoing(message, extras, waiter),)
-    chat.held = False
-    if not chat.busy:
-        turns.post_next(chat)
+def send(chat: ChatState, command: Send) -> None:
+    id, snapshot = command.message.id, chat.snapshot
+    if id in [message.id for message in (*snapshot.messages, *snapshot.queued)]:
+        raise ValueError(f"the id {id!r} is taken; to edit that message, pass message_id")
+    chat.queue += (command,)
+    if not chat.is_busy:
+        requests.post_next(chat)
 
 
-def edit(
-    chat: ChatState, waiter: Waiter, *, message: UIMessage, message_id: str, extras: Extras
-) -> None:
-    require_open(chat)
-    index, messages = _index_of(chat, message_id), chat.snapshot.messages
+def edit(chat: ChatState, command: inputs.Edit) -> None:
+    messages, id = chat.snapshot.messages, command.message_id
+    index = _index_of(messages, id)
     if messages[index].role != "user":
-        raise ValueError(f"only a user message can be edited, and {message_id!r} is not one")
-    _rewrite(chat, (*messages[:index], changed(message, id=message_id)))
-    chat.waiters, chat.extras = (waiter,), extras
-    turns.post(chat, "submit-message", message_id)
+        raise ValueError(f"only a user message can be edited, and {id!r} is not one")
+    _rewrite(chat, (*requests.settled(chat, messages[:index]), changed(command.message, id=id)))
+    requests.take(chat, command.ticket)
+    requests.post(chat, chat.snapshot.messages, message_id=id)
 
 
-def regenerate(chat: ChatState, waiter: Waiter, *, message_id: str | None, extras: Extras) -> None:
-    require_open(chat)
-    messages = chat.snapshot.messages
+def regenerate(chat: ChatState, command: inputs.Regenerate) -> None:
+    messages, id = chat.snapshot.messages, command.message_id
     if not messages:
         raise ValueError("there is nothing to regenerate: the chat is empty")
-    index = len(messages) - 1 if message_id is None else _index_of(chat, message_id)
+    index = len(messages) - 1 if id is None else _index_of(messages, id)
     _rewrite(chat, messages[: index + (messages[index].role != "assistant")])
-    chat.waiters, chat.extras = (waiter,), extras
-    turns.post(chat, "regenerate-message", message_id)
+    requests.take(chat, command.ticket)
+    requests.post(chat, chat.snapshot.messages, "regenerate-message", id)
 
 
-def continue_turn(chat: ChatState, waiter: Waiter, *, extras: Extras) -> None:
-    require_open(chat)
-    chat.waiters += (waiter,)
-    if not chat.in_turn:
-        chat.extras, chat.automatic_requests = chat.extras.updated(extras), 0
-        if not (chat.clean and turns.run_tools(chat)):
-            turns.post_continuation(chat)
-
-
-def resume(chat: ChatState, waiter: Waiter, *, extras: Extras) -> None:
-    require_open(chat)
-    chat.waiters += (waiter,)
-    if chat.busy:
+def continue_turn(chat: ChatState, command: inputs.Continue) -> None:
+    requests.follow(chat, command.ticket.waiter)
+    if chat.in_turn:
         return
-    chat.extras = chat.extras.updated(extras)
-    if chat.received is None:
-        chat.received = Received(None)
-        messages = chat.snapshot.messages
-        if not messages or messages[-1].role != "assistant":
-            chat.snapshot = awaiting_reply(chat.snapshot, chat.settings.new_id())
-    chat.job = Fetch(turns.request_for(chat), chat.received, is_resume=True)
+    requests.extend(chat, command.ticket)
+    chat.job, chat.automatic_requests = None, 0
+    if chat.phase is not Phase.CUT and not any(turns.fresh_calls(chat)):
+        # As in the reference, an answer that came with the transcript continues its own message.
+        messages = enumerate(chat.snapshot.messages)
+        places = [n for n, message in messages if any(map(is_answered, message.tool_calls()))]
+        _turn_to(chat, max(places, default=None))
+    if chat.phase is Phase.CUT or not turns.run_tools(chat):
+        requests.post_continuation(chat)
+
+
+def resume(chat: ChatState, command: inputs.Resume) -> None:
+    requests.follow(chat, command.ticket.waiter)
+    if not chat.is_busy:
+        requests.extend(chat, command.ticket)
+        requests.resume(chat)
+
+
+def send_queued(chat: ChatState, command: inputs.SendQueued) -> None:
+    if command.message_id is None and not chat.queue:
+        raise ValueError("no message is queued")
+    first = chat.queue[0] if command.message_id is None else _queued(chat, command.message_id)
+    chat.queue = (first, *(send for send in chat.queue if send is not first))
+    if not chat.is_busy:
+        requests.post_next(chat)
+
+
+def remove_queued(chat: ChatState, command: inputs.RemoveQueued) -> None:
+    removed = _queued(chat, command.message_id)
+    chat.queue = tuple(send for send in chat.queue if send is not removed)
+    turns.let_go(chat, removed.ticket.waiter)
+
+
+def _queued(chat: ChatState, message_id: str) -> Send:
+    return chat.queue[_index_of(chat.snapshot.queued, message_id, "queued message")]
 
 
 # Answering calls
 
 
-def _decide(chat: ChatState, decision: ApprovalDecision) -> None:
-    approval: ToolApproval | None = None
-    is_open = False
-    for call in current_calls(chat.snapshot.messages):
-        if call.approval and call.approval.id == decision.approval_id:
-            approval, is_open = call.approval, call.state is ToolState.APPROVAL_REQUESTED
-    if approval is None:
-        raise ValueError(f"there is no pending approval with the id {decision.approval_id!r}")
-    if is_open:
-        event = ToolApprovalResponseEvent(decision.approval_id, decision.approved, decision.reason)
-        chat.snapshot = apply_rule(chat.snapshot, answer_approval, event)
-    elif approval.approved != decision.approved:  # The same answer twice is a double click.
-        raise ValueError(f"the approval {decision.approval_id!r} is no longer open")
+def _turn_to(chat: ChatState, place: int | None) -> None:
+    """Make the message at `place` the one that the next response continues."""
+    if place is not None and place != reply_place(chat.snapshot):
+        chat.snapshot = with_messages(chat.snapshot, chat.snapshot.messages, place)
+        chat.fold = Fold(chat.settings.rules)
 
 
-def respond(
-    chat: ChatState,
-    waiter: Waiter | None,
-    *,
-    decisions: Sequence[ApprovalDecision],
-    extras: Extras,
-    user_message: UIMessage | None = None,
-) -> None:
-    require_open(chat)
-    for decision in decisions:
-        _decide(chat, decision)
-    chat.extras = chat.extras.updated(extras)
-    if user_message:
-        riding = sum(item.goes_with_answers for item in chat.queue)
-        outgoing = Outgoing(user_message, chat.extras, goes_with_answers=True)
-        chat.queue = (*chat.queue[:riding], outgoing, *chat.queue[riding:])
-    if decisions and turns.has_unsent_answers(chat):
-        chat.resend = chat.has_answered = True
-        if not chat.busy:
-            chat.automatic_requests = 0
-            turns.proceed(chat)
-    if waiter and decisions and chat.busy and not chat.snapshot.pending_approvals:
-        chat.waiters += (waiter,)
-    else:
-        turns.release_one(chat, waiter)
-
-
-def record_decision(chat: ChatState, *, decision: ApprovalDecision) -> None:
-    require_open(chat)
-    _decide(chat, decision)
-    if not chat.busy and turns.has_unsent_answers(chat):
-        turns.proceed(chat)
-
-
-def record_result(chat: ChatState, *, result: ToolResult) -> None:
-    require_open(chat)
+def _decide(chat: ChatState, decision: ApprovalDecision) -> bool:
+    """Record `decision`. Return whether it is news."""
+    id = decision.approval_id
+    if not chat.is_busy:
+        _turn_to(chat, place_of_question(chat.snapshot, id))
+    before = chat.snapshot
     try:
-        chat.snapshot = apply_rule(chat.snapshot, put_result, result)
+        event = ToolApprovalResponseEvent(id, decision.approved, decision.reason)
+        chat.snapshot = apply_rule(before, put_decision, event)
     except UnknownCallError:
-        raise ValueError(f"there is no tool call with the id {result.tool_call_id!r}") from None
-    if not chat.busy:
+        raise ValueError(f"there is no pending approval with the id {id!r}") from None
+    return chat.snapshot is not before
+
+
+def respond(chat: ChatState, command: inputs.Respond) -> None:
+    decisions, ticket, user_message = command
+    has_news = any([_decide(chat, decision) for decision in decisions])  # noqa: C419
+    chat.effects.append(Notice.CHECKPOINT)
+    requests.extend(chat, ticket._replace(reply_id="") if user_message else ticket)
+    if user_message:
+        riding = sum(send.goes_with_answers for send in chat.queue)
+        send = Send(user_message, chat.ticket._replace(reply_id=ticket.reply_id), True)
+        chat.queue = (*chat.queue[:riding], send, *chat.queue[riding:])
+    if decisions and (has_news or turns.has_unsent_answers(chat)):
+        chat.owed = decisions[-1]
+        if not chat.is_busy:
+            chat.automatic_requests = 0
+            turns.proceed(chat, may_ask=False)
+    if ticket.waiter and decisions and chat.is_busy and not awaits_approval(chat.snapshot):
+        requests.follow(chat, ticket.waiter)
+    else:
+        turns.let_go(chat, ticket.waiter)
+
+
+def record(chat: ChatState, command: inputs.Record) -> None:
+    answer, is_news = command.answer, True
+    if isinstance(answer, ApprovalDecision):
+        is_news = _decide(chat, answer)
+    else:
+        try:
+            chat.snapshot = apply_rule(chat.snapshot, put_result, answer)
+        except UnknownCallError:
+            raise ValueError(f"there is no tool call with the id {answer.tool_call_id!r}") from None
+    chat.effects.append(Notice.CHECKPOINT)
+    if is_news and command.may_send and not chat.is_busy:
         turns.proceed(chat)
 
 
@@ -160,24 +168,17 @@ def record_result(chat: ChatState, *, result: ToolResult) -> None:
 
 def stop(chat: ChatState) -> None:
     # After a lost connection the run may still be going on the server.
-    if chat.busy or isinstance(chat.snapshot.error, DISCONNECTS):
-        chat.effects.append(Stopped())
+    if chat.is_busy or isinstance(chat.snapshot.error, DISCONNECTS):
+        chat.effects.append(Notice.STOPPED)
     turns.halt(chat)
 
 
-def abandon(chat: ChatState, waiter: Waiter) -> None:
-    """The await was cancelled, or the subscription to `turn()` disposed."""
-    if waiter in chat.waiters:
+def abandon(chat: ChatState, command: inputs.Abandon) -> None:
+    if command.waiter in chat.waiters:
         stop(chat)
-    chat.queue = tuple(item for item in chat.queue if item.waiter is not waiter)
-
-
-def remove_queued(chat: ChatState, *, message_id: str) -> None:
-    removed = [item for item in chat.queue if item.message.id == message_id]
-    if not removed:
-        raise ValueError(f"there is no queued message with the id {message_id!r}")
-    chat.queue = tuple(item for item in chat.queue if item is not removed[0])
-    turns.release_one(chat, removed[0].waiter)
+    for send in chat.queue:
+        if send.ticket.waiter is command.waiter:
+            remove_queued(chat, inputs.RemoveQueued(send.message.id))
 
 
 def clear_error(chat: ChatState) -> None:
@@ -185,35 +186,28 @@ def clear_error(chat: ChatState) -> None:
         chat.snapshot = ended(chat.snapshot, None)
 
 
-def _rewrite(chat: ChatState, messages: Sequence[UIMessage]) -> None:
-    if chat.busy:
+def _rewrite(chat: ChatState, messages: tuple[UIMessage, ...]) -> None:
+    if chat.is_busy:
         stop(chat)
     chat.snapshot = ChatSnapshot(messages, queued=chat.snapshot.queued)
-    chat.clean, chat.has_answered = True, False
-    chat.received, chat.automatic_requests = None, 0
-    turns.spend_calls(chat)
+    chat.fold, chat.sent, chat.ran = Fold(chat.settings.rules), messages, {}
+    chat.owed, chat.automatic_requests = None, 0
+    chat.move(Move.REWRITE)
 
 
-def seed(chat: ChatState, *, messages: Sequence[UIMessage]) -> None:
-    require_open(chat)
-    _rewrite(chat, messages)
+def seed(chat: ChatState, command: inputs.Seed) -> None:
+    _rewrite(chat, command.messages)
     # What was queued, and how it was to be sent, belongs to the old conversation.
-    dropped, chat.queue = chat.queue, ()
-    chat.extras, chat.held = Extras(), False
-    for item in dropped:
-        turns.release_one(chat, item.waiter)
+    dropped, chat.queue, chat.ticket = chat.queue, (), Ticket("")
+    turns.let_go(chat, *(send.ticket.waiter for send in dropped))
+    chat.effects.insert(0, Notice.SEEDED)
 
 
 def remove_last_exchange(chat: ChatState) -> None:
-    require_open(chat)
     messages = chat.snapshot.messages
     if start := exchange_start(messages):
         _rewrite(chat, messages[: start - 1])
-        chat.held = True
-    elif chat.busy:
+        chat.effects.append(Notice.CHECKPOINT)
+        turns.halt(chat)
+    elif chat.is_busy:
         stop(chat)
-
-
-def close(chat: ChatState) -> None:
-    turns.halt(chat)
-    chat.closed = True

@@ -1,73 +1,86 @@
 """The public face of a chat. Each method turns into one command for the scan."""
 
-import inspect
-import os
+import asyncio
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from reactivex import Observable
+from reactivex import Observable, abc
+from reactivex.disposable import CompositeDisposable, Disposable
 
+from ..operators.clock import hand_over
 from ..protocol import (
     ChatError,
     ChatSnapshot,
     DataEvent,
-    FileUIPart,
     Limits,
     PendingApproval,
-    TextUIPart,
     ToolOutputAvailableEvent,
     ToolOutputErrorEvent,
     UIMessage,
     UIPart,
     UIStreamEvent,
 )
-from ..protocol.model.json_text import deep_merge
-from ..protocol.model.json_values import copy_json
+from ..protocol.model.json_values import copy_json, deep_merge
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.model.messages import as_messages
-from ..protocol.model.value import changed
+from ..protocol.model.value import sealed
 from ..protocol.reduce.apply import MergeMetadata
-from . import commands, turns
+from ..protocol.reduce.calls import ToolResult
+from ..protocol.response.fold import Fold
+from ..protocol.response.inputs import Rules
+from . import inputs
+from .backoff import Reconnect, Retry
+from .checkpoints import Saver
+from .course import Course, MakeCommand, at_home
+from .delivery import Channel
+from .holding import refuse_deadlock
+from .inputs import ApprovalDecision, Command, Ticket, Waiter
+from .outgoing import Attachment, as_message, text_parts
 from .pipeline import Pipeline
-from .state import ChatState, Extras, Settings
+from .state import ChatFinishDetails, ChatState, Predicate, Settings
 from .tools import ClientTool
 from .transport import ChatTransport, lowercase
-from .values import ApprovalDecision, ChatFinishDetails, Reconnect
-from .waiting import AwaitedCommand, observe, run
+from .turn import Turn
+
+T = TypeVar("T")
 
 Body = Mapping[str, Any] | None
 Headers = Mapping[str, str] | None
-Attachment = FileUIPart | str | os.PathLike[str]
 
 
-def _random_id() -> str:
-    return os.urandom(8).hex()
-
-
-def _extras(body: Body, headers: Headers) -> Extras:
-    return Extras(copy_json(body or {}), lowercase(headers or {}))
+def random_id() -> str:
+    return str(uuid.uuid4())
 
 
 class ChatController:
     """One conversation: commands in, observables out.
 
-    The `async` methods return the snapshot at the turn's end. A failed turn is in its `status`
-    and `error`, and is not raised. Misuse raises `ValueError` before anything changes.
-    Cancelling the await stops the turn.
+    The methods that send return a `Turn`, and take `extra_body` and `extra_headers` for the
+    request. A failed turn is in its snapshot's `status` and `error`, and is not raised. Misuse
+    raises `ValueError` before anything changes. The plain methods are safe inside a subscriber,
+    and on any thread.
 
-    The plain methods are safe inside a subscriber, and on any thread.
+    Args:
+        transport: What carries the requests, such as `HttpChatTransport(url)`.
+        id: The chat's id. By default a new one.
+        messages: The transcript so far.
+        id_generator: Makes ids. By default they are UUIDs.
+        on_finish: Called at the end of each turn. It may be async, as may the next three.
+        on_error: Called with the error of each turn or resume that fails.
+        on_stop: Called when the user stops a turn, so that a resumable run can be cancelled.
+        on_checkpoint: Called with each of `checkpoints`, one call at a time.
+        infer_approval_on_finish: Treat a call that is open at the end as awaiting approval.
+        tools: Client tools by name: functions of a call's input.
+        send_automatically_when: Says of a transcript whether to send it again. It may be async.
+        reconnect: Resume by itself after a cut.
+        retry: Repeat a POST that the server has surely not acted on.
+        resume_is_replay: Whether a resumed stream that opens with `start` begins again.
+        require_protocol_header: Refuse a response without the protocol's two headers.
+        require_finish: Take any end without `finish` or `abort` for a cut.
+        merge_metadata: Joins a message's metadata with more. By default a deep merge.
+        limits: The bounds on what a server can make the chat hold or do.
     """
-
-    snapshots: Observable[ChatSnapshot]
-    """The current snapshot, then one for each change."""
-    events: Observable[UIStreamEvent]
-    data_events: Observable[DataEvent]
-    """Every data event, transient ones too."""
-    approvals: Observable[PendingApproval]
-    """Each approval once. A late subscriber first gets those that are still open."""
-    finishes: Observable[ChatFinishDetails]
-    """The end of each turn."""
 
     def __init__(
         self,
@@ -75,70 +88,108 @@ class ChatController:
         *,
         id: str | None = None,
         messages: Iterable[UIMessage] = (),
-        id_generator: Callable[[], str] = _random_id,
+        id_generator: Callable[[], str] = random_id,
         on_finish: Callable[[ChatFinishDetails], object] | None = None,
         on_error: Callable[[ChatError], object] | None = None,
         on_stop: Callable[[], object] | None = None,
+        on_checkpoint: Callable[[tuple[UIMessage, ...]], object] | None = None,
         infer_approval_on_finish: bool = False,
         tools: Mapping[str, Callable[..., Any]] | None = None,
-        send_automatically_when: Callable[[tuple[UIMessage, ...]], bool] | None = None,
+        send_automatically_when: Predicate | None = None,
         reconnect: Reconnect | None = None,
+        retry: Retry | None = None,
         resume_is_replay: bool = True,
-        require_protocol_header: bool = True,
+        require_protocol_header: bool = False,
+        require_finish: bool = False,
         merge_metadata: MergeMetadata = deep_merge,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         if isinstance(transport, str):
             raise TypeError("pass a transport, such as HttpChatTransport(url), and not a URL")
-        if inspect.iscoroutinefunction(send_automatically_when):
-            raise TypeError("send_automatically_when must be a plain function, not `async def`")
-        self._settings = Settings(
-            transport=transport,
-            id=id_generator() if id is None else id,
-            new_id=id_generator,
-            infer_approval_on_finish=infer_approval_on_finish,
-            tools={name: ClientTool(name, function) for name, function in (tools or {}).items()},
-            send_automatically_when=send_automatically_when,
-            reconnect=reconnect,
-            resume_is_replay=resume_is_replay,
-            require_protocol_header=require_protocol_header,
-            merge_metadata=merge_metadata,
-            limits=limits,
+        rules = Rules(
+            require_protocol_header,
+            require_finish,
+            resume_is_replay,
+            infer_approval_on_finish,
+            deep_merge if merge_metadata is deep_merge else self._shielded(merge_metadata),
+            limits,
         )
-        state = ChatState(self._settings, ChatSnapshot(messages))
-        turns.spend_calls(state)
+        self._new_id = id_generator
+        self._settings = Settings(
+            transport,
+            id_generator() if id is None else id,
+            rules,
+            {name: ClientTool(name, function) for name, function in (tools or {}).items()},
+            send_automatically_when,
+            reconnect,
+            retry,
+        )
+        history = sealed(as_messages(messages))
+        state = ChatState(self._settings, ChatSnapshot(history), Fold(rules), history)
         pipeline = self._pipeline = Pipeline(state)
-        self._holds_transport = self._closed = False
-        self.snapshots = pipeline.observable(pipeline.snapshots)
-        self.events = pipeline.observable(pipeline.events)
-        self.data_events = pipeline.observable(pipeline.data_events)
-        self.approvals = pipeline.observable(pipeline.approvals)
-        self.finishes = pipeline.observable(pipeline.finishes)
+        self._holds_transport = self._is_closing = False
+        spawn = pipeline.jobs.spawn
         if on_error:
-            self.finishes.subscribe(lambda end: self._spawn(end.error and on_error(end.error)))
+            pipeline.errors.listen(lambda error: spawn(on_error(error)))
         if on_finish:
-            self.finishes.subscribe(lambda end: self._spawn(on_finish(end)))
+            pipeline.finishes.listen(lambda details: spawn(on_finish(details)))
         if on_stop:
-            pipeline.observable(pipeline.stops).subscribe(lambda _: self._spawn(on_stop()))
+            pipeline.stops.listen(lambda _: spawn(on_stop()))
+        if on_checkpoint:
+            pipeline.jobs.saver = Saver(on_checkpoint, pipeline.jobs)
+            pipeline.checkpoints.listen(pipeline.jobs.saver.put)
 
     @property
     def id(self) -> str:
+        """The chat's id, which goes with each request."""
         return self._settings.id
 
     @property
     def snapshot(self) -> ChatSnapshot:
+        """The latest snapshot."""
         return self._pipeline.snapshot
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
+        """The approvals that wait for the user."""
         return self.snapshot.pending_approvals
+
+    @property
+    def snapshots(self) -> Observable[ChatSnapshot]:
+        """The current snapshot, then one for each change."""
+        return self._observe(self._pipeline.snapshots)
+
+    @property
+    def events(self) -> Observable[UIStreamEvent]:
+        """Every stream event, once and in order."""
+        return self._observe(self._pipeline.events)
+
+    @property
+    def data_events(self) -> Observable[DataEvent]:
+        """Every data event, transient ones too."""
+        return self._observe(self._pipeline.data_events)
+
+    @property
+    def approvals(self) -> Observable[PendingApproval]:
+        """Each approval once. A late subscriber first gets those that are still open."""
+        return self._observe(self._pipeline.approvals)
+
+    @property
+    def checkpoints(self) -> Observable[tuple[UIMessage, ...]]:
+        """The transcript, whenever it has changed and is worth saving. Never for each token."""
+        return self._observe(self._pipeline.checkpoints)
+
+    @property
+    def finishes(self) -> Observable[ChatFinishDetails]:
+        """The end of each turn."""
+        return self._observe(self._pipeline.finishes)
 
     def __repr__(self) -> str:
         return f"<ChatController {self.id!r}, {self.snapshot.status}>"
 
     # Turns
 
-    async def send_text(
+    def send_text(
         self,
         text: str,
         *,
@@ -147,187 +198,236 @@ class ChatController:
         message_id: str | None = None,
         extra_body: Body = None,
         extra_headers: Headers = None,
-    ) -> ChatSnapshot:
-        """Send `text`, with `files` as paths or parts. `message_id` edits an earlier message."""
-        message = self._user_message(text, files, metadata)
-        return await self.send_message(
-            message, message_id=message_id, extra_body=extra_body, extra_headers=extra_headers
-        )
+    ) -> Turn:
+        """Send `text`, with `files` as paths or parts, and the message's `metadata`.
 
-    async def send_message(
+        During a turn it waits in the queue. With `message_id`, it replaces that user message, and
+        all that followed is dropped.
+        """
+
+        def make(ticket: Callable[[], Ticket]) -> Command:
+            message = as_message(text_parts(text, files), self._new_id, metadata=metadata)
+            return _sending(message, message_id, ticket())
+
+        return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
+
+    def send_message(
         self,
         message: UIMessage | Sequence[UIPart],
         *,
         message_id: str | None = None,
         extra_body: Body = None,
         extra_headers: Headers = None,
-    ) -> ChatSnapshot:
-        """Send a message, or parts as a user message. During a turn it waits in the queue.
+    ) -> Turn:
+        """Send a `message`, or parts as a user message. `message_id` is as for `send_text`."""
 
-        With `message_id`, it replaces that user message, and all that followed is dropped.
-        """
-        return await self._run(self._send(message, message_id, _extras(extra_body, extra_headers)))
+        def make(ticket: Callable[[], Ticket]) -> Command:
+            return _sending(as_message(message, self._new_id), message_id, ticket())
 
-    async def regenerate(
+        return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
+
+    def regenerate(
         self,
         message_id: str | None = None,
         *,
         extra_body: Body = None,
         extra_headers: Headers = None,
-    ) -> ChatSnapshot:
-        """Drop the last reply, the given reply, or all after a user message, and answer again."""
-        extras = _extras(extra_body, extra_headers)
-        return await self._run(partial(commands.regenerate, message_id=message_id, extras=extras))
+    ) -> Turn:
+        """Drop the last reply, the reply `message_id` or all after that user message, and ask."""
+        make = self._later(lambda t: inputs.Regenerate(message_id, t()), extra_body, extra_headers)
+        return Turn(self._pipeline, make)
 
-    async def continue_turn(
-        self, *, extra_body: Body = None, extra_headers: Headers = None
-    ) -> ChatSnapshot:
+    def continue_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Send the transcript with no new message. During a turn, wait for that turn."""
-        extras = _extras(extra_body, extra_headers)
-        return await self._run(partial(commands.continue_turn, extras=extras))
+        make = self._later(lambda ticket: inputs.Continue(ticket()), extra_body, extra_headers)
+        return Turn(self._pipeline, make)
 
-    async def resume_stream(
-        self, *, extra_body: Body = None, extra_headers: Headers = None
-    ) -> ChatSnapshot:
+    def resume_stream(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Attach to the stream that the server is running for this chat, if there is one."""
-        return await self._run(partial(commands.resume, extras=_extras(extra_body, extra_headers)))
+        make = self._later(lambda ticket: inputs.Resume(ticket()), extra_body, extra_headers)
+        return Turn(self._pipeline, make)
 
-    async def respond_to_approvals(
+    def respond_to_approvals(
         self,
         decisions: Iterable[ApprovalDecision],
         *,
         user_text: str | None = None,
         extra_body: Body = None,
         extra_headers: Headers = None,
-    ) -> ChatSnapshot:
+    ) -> Turn:
         """Record `decisions`, and continue the turn once nothing is open.
 
-        `user_text` is appended as a user message, for servers that refuse a transcript which
-        ends with the assistant.
+        `user_text` is appended as a user message. It is only for servers that refuse a transcript
+        which ends with the assistant: a stock `ai` route fails on it.
         """
-        respond = partial(
-            commands.respond,
-            decisions=tuple(decisions),
-            extras=_extras(extra_body, extra_headers),
-            user_message=self._user_message(user_text) if user_text else None,
-        )
-        return await self._run(respond)
 
-    def turn(self, text_or_message: str | UIMessage) -> Observable[ChatSnapshot]:
-        """A cold observable of one turn's snapshots. Subscribing sends, and disposing stops."""
-        return observe(self._pipeline, lambda: self._send(text_or_message, None, Extras()))
+        def make(ticket: Callable[[], Ticket]) -> Command:
+            message = as_message(text_parts(user_text), self._new_id) if user_text else None
+            return inputs.Respond(tuple(decisions), ticket(), message)
+
+        return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
+
+    def turn(
+        self,
+        text_or_message: str | UIMessage,
+        *,
+        files: Iterable[Attachment] = (),
+        metadata: Any = None,
+        message_id: str | None = None,
+        extra_body: Body = None,
+        extra_headers: Headers = None,
+    ) -> Observable[ChatSnapshot]:
+        """A cold observable of one turn's snapshots. Subscribing sends, and disposing stops.
+
+        The options are those of `send_text`.
+        """
+        pipeline = self._pipeline
+
+        def make(ticket: Callable[[], Ticket]) -> Command:
+            message = as_message(text_or_message, self._new_id, files, metadata)
+            return _sending(message, message_id, ticket())
+
+        def subscribe(observer: abc.ObserverBase[ChatSnapshot], _: Any) -> abc.DisposableBase:
+            self._require_loop("turn()", "await chat.send_text(...)")
+            course = Course(pipeline, self._later(make, extra_body, extra_headers), is_held=False)
+            watching = pipeline.subscribe(course.snapshots, observer)
+            if not hand_over(pipeline.loop, course.start):
+                course.start()
+            return CompositeDisposable(watching, Disposable(course.abandon))
+
+        return Observable(subscribe)
+
+    async def idle(self) -> ChatSnapshot:
+        """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
+        refuse_deadlock(self._pipeline.jobs)
+        await asyncio.sleep(0)  # A turn that was just made a task begins now.
+        return await at_home(self._pipeline, self._pipeline.idle())
 
     # Plain methods
 
     def approve(self, approval: PendingApproval) -> None:
-        """Say yes, and continue the turn once nothing is open."""
+        """Say yes to `approval`, and continue the turn once nothing is open."""
         self._respond(ApprovalDecision(approval.approval_id, True))
 
     def deny(self, approval: PendingApproval, reason: str | None = None) -> None:
-        """Say no, and continue the turn once nothing is open."""
+        """Say no to `approval`, with a `reason` for the model, and continue as `approve` does."""
         self._respond(ApprovalDecision(approval.approval_id, False, reason))
 
     def add_tool_approval_response(
         self, approval_id: str, approved: bool, reason: str | None = None
     ) -> None:
-        """Record an answer without sending it."""
-        decision = ApprovalDecision(approval_id, approved, reason)
-        self._pipeline.dispatch(partial(commands.record_decision, decision=decision))
+        """Record whether `approval_id` is `approved`, and the `reason`, without sending it."""
+        self._record(ApprovalDecision(approval_id, approved, reason))
 
     def add_tool_output(self, tool_call_id: str, output: Any) -> None:
-        """Record a client tool's output without sending it."""
-        result = ToolOutputAvailableEvent(tool_call_id, copy_json(output))
-        self._pipeline.dispatch(partial(commands.record_result, result=result))
+        """Record the `output` of the call `tool_call_id`, without sending it."""
+        self._record(ToolOutputAvailableEvent(tool_call_id, output))
 
     def add_tool_output_error(self, tool_call_id: str, error_text: str) -> None:
-        """Record a client tool's failure without sending it."""
-        result = ToolOutputErrorEvent(tool_call_id, error_text)
-        self._pipeline.dispatch(partial(commands.record_result, result=result))
+        """Record that the call `tool_call_id` failed with `error_text`, without sending it."""
+        self._record(ToolOutputErrorEvent(tool_call_id, error_text))
 
     def stop(self) -> None:
         """End the turn and close its connection. What has arrived stays, and the queue holds."""
-        self._pipeline.dispatch(commands.stop)
+        self._pipeline.dispatch(inputs.Stop())
 
     def clear_error(self) -> None:
-        self._pipeline.dispatch(commands.clear_error)
+        """Move the status from `error` back to `ready`."""
+        self._pipeline.dispatch(inputs.ClearError())
+
+    def send_queued(self, id: str | None = None) -> None:
+        """Send the queued message `id`, or the first: now, or during a turn as the next."""
+        self._require_loop("send_queued()", "await chat.send_text(...)")
+        self._pipeline.dispatch(inputs.SendQueued(id))
 
     def remove_queued(self, id: str) -> None:
-        self._pipeline.dispatch(partial(commands.remove_queued, message_id=id))
+        """Drop the queued message `id`."""
+        self._pipeline.dispatch(inputs.RemoveQueued(id))
 
     def remove_last_exchange(self) -> None:
         """Drop the last user message and all that follows it."""
-        self._pipeline.dispatch(commands.remove_last_exchange)
+        self._pipeline.dispatch(inputs.RemoveLastExchange())
 
     def seed_messages(self, messages: Iterable[UIMessage]) -> None:
-        """Replace the transcript, and drop the queue. No tool runs and nothing is sent."""
-        self._pipeline.dispatch(partial(commands.seed, messages=as_messages(messages)))
+        """Replace the transcript with `messages`, and drop the queue. Nothing runs or is sent."""
+        self._pipeline.dispatch(inputs.Seed(sealed(as_messages(messages))))
 
     # Closing
 
     async def aclose(self) -> None:
-        """Stop the turn, complete the observables and let go of the transport."""
-        if self._closed:
-            return
-        self._closed = True
-        transport = self._settings.transport
+        """Stop the turn, finish saving, complete the observables and let go of the transport."""
+        if not self._is_closing:
+            refuse_deadlock(self._pipeline.jobs)
+            self._is_closing = True
+            await at_home(self._pipeline, self._close())
+
+    async def _close(self) -> None:
+        transport, jobs = self._settings.transport, self._pipeline.jobs
         if not self._holds_transport:
             await transport.__aenter__()  # So that leaving closes it only if nobody else is in.
         try:
-            self._pipeline.dispatch(commands.close)
-            await self._pipeline.jobs.all_done()
+            self._pipeline.dispatch(inputs.Close())
+            await jobs.all_done()
+            await jobs.settled()
         finally:
             await transport.__aexit__(None, None, None)
+        if jobs.saver:
+            jobs.saver.raise_failure()
 
     async def __aenter__(self) -> Self:
-        self._pipeline.dispatch(commands.require_open)
+        if self._is_closing:
+            raise RuntimeError("the chat is closed")
         if not self._holds_transport:
             await self._settings.transport.__aenter__()
             self._holds_transport = True
+        self._pipeline.settle_in()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    def _user_message(
-        self, text: str, files: Iterable[Attachment] = (), metadata: Any = None
-    ) -> UIMessage:
-        if not isinstance(text, str):
-            raise TypeError(f"text must be a str, not {type(text).__name__}")
-        if isinstance(files, (str, bytes)):
-            raise TypeError("files must be a list of paths or of FileUIPart")
-        parts: list[UIPart] = [_file_part(file) for file in files]
-        if text or not parts:
-            parts.append(TextUIPart(text))
-        return UIMessage(self._settings.new_id(), "user", parts, metadata)
+    def _observe(self, channel: Channel[T]) -> Observable[T]:
+        pipeline = self._pipeline
+        return Observable(lambda observer, _: pipeline.subscribe(channel, observer))
 
-    def _send(
-        self, content: str | UIMessage | Sequence[UIPart], message_id: str | None, extras: Extras
-    ) -> AwaitedCommand:
-        if isinstance(content, str):
-            content = self._user_message(content)
-        elif not isinstance(content, UIMessage):
-            content = UIMessage(self._settings.new_id(), "user", content)
-        if not content.parts or not all(isinstance(part, UIPart) for part in content.parts):
-            raise ValueError("a message needs one or more parts, such as TextUIPart")
-        if content.metadata is not None:
-            content = changed(content, metadata=copy_json(content.metadata))
-        if message_id is None:
-            return partial(commands.send, message=content, extras=extras)
-        return partial(commands.edit, message=content, message_id=message_id, extras=extras)
+    def _later(
+        self, make: Callable[[Callable[[], Ticket]], Command], body: Body, headers: Headers
+    ) -> MakeCommand:
+        """As in a coroutine, the arguments are read, and misuse raised, when the turn begins."""
+
+        def ticket(waiter: Waiter) -> Ticket:
+            return Ticket(self._new_id(), copy_json(body or {}), lowercase(headers or {}), waiter)
+
+        return lambda waiter: make(lambda: ticket(waiter))
 
     def _respond(self, decision: ApprovalDecision) -> None:
-        respond = partial(commands.respond, waiter=None, decisions=[decision], extras=Extras())
-        self._pipeline.dispatch(respond)
+        self._require_loop("answering", "asyncio.run(chat.respond_to_approvals([...]))")
+        self._pipeline.dispatch(inputs.Respond((decision,), Ticket("")))
 
-    def _spawn(self, result: object) -> None:
-        if inspect.isawaitable(result):
-            self._pipeline.jobs.spawn(result)
+    def _record(self, answer: ApprovalDecision | ToolResult) -> None:
+        self._pipeline.dispatch(inputs.Record(answer, self._pipeline.has_loop))
 
-    async def _run(self, command: AwaitedCommand) -> ChatSnapshot:
-        return await run(self._pipeline, command)
+    def _require_loop(self, what: str, other_way: str) -> None:
+        if not self._pipeline.has_loop:
+            raise RuntimeError(
+                f"{what} sends, so it needs a running event loop."
+                f" Use `{other_way}`, or rxaisdk.blocking.BlockingChat"
+            )
+
+    def _shielded(self, merge: MergeMetadata) -> MergeMetadata:
+        """The only code of the user's that the reducer needs. Its commands wait until after."""
+
+        def shielded(old: Any, new: Any) -> Any:
+            self._pipeline.is_reducing = True
+            try:
+                return merge(old, new)
+            finally:
+                self._pipeline.is_reducing = False
+
+        return shielded
 
 
-def _file_part(file: Attachment) -> FileUIPart:
-    if isinstance(file, bytes):
-        raise TypeError("give bytes their media type with FileUIPart.from_bytes(content, type)")
-    return file if isinstance(file, FileUIPart) else FileUIPart.from_path(file)
+def _sending(message: UIMessage, message_id: str | None, ticket: Ticket) -> Command:
+    if message_id is None:
+        return inputs.Send(message, ticket)
+    return inputs.Edit(message, message_id, ticket)

@@ -1,5 +1,6 @@
 """Telling subscribers what the scan has produced: in one order, and each on its own."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
@@ -11,11 +12,14 @@ T = TypeVar("T")
 
 log = logging.getLogger("rxaisdk")
 
+# A CancelledError out of plain code is some future's result, and no cancellation of ours.
+HARMLESS = (Exception, asyncio.CancelledError)
+
 
 def guarded(callback: Callable[..., T], *arguments: Any) -> T | None:
     try:
         return callback(*arguments)
-    except Exception:
+    except HARMLESS:
         log.exception("A subscriber or callback raised")
         return None
 
@@ -23,34 +27,50 @@ def guarded(callback: Callable[..., T], *arguments: Any) -> T | None:
 class Channel(Generic[T]):
     """A subject whose subscribers cannot harm one another: RxPY's stops at one that raises."""
 
-    __slots__ = ("_completed", "_first", "observers")
+    __slots__ = ("_blame", "_end", "_first", "_observers", "listeners")
 
-    def __init__(self, first: Callable[[], Iterable[T]] = tuple) -> None:
-        self.observers: tuple[abc.ObserverBase[T], ...] = ()
-        self._first = first
-        self._completed = False
+    def __init__(
+        self, blame: Callable[[BaseException], None], first: Callable[[], Iterable[T]] = tuple
+    ) -> None:
+        """`blame` takes what a subscriber raises. `first` gives what a late one is owed."""
+        self.listeners: tuple[Callable[[T], object], ...] = ()
+        self._observers: dict[Callable[[T], object], abc.ObserverBase[T]] = {}
+        self._blame, self._first = blame, first
+        self._end: tuple[Any] | None = None
+
+    def listen(self, listener: Callable[[T], object]) -> None:
+        if not self._end:
+            self.listeners += (listener,)
+        for value in self._first():
+            self._call(listener, value)
+
+    def forget(self, listener: Callable[[T], object]) -> None:
+        self.listeners = tuple([other for other in self.listeners if other != listener])
+        self._observers.pop(listener, None)
 
     def add(self, observer: abc.ObserverBase[T]) -> abc.DisposableBase:
-        """Subscribe, and give `observer` the values that a late subscriber is owed."""
-        if not self._completed:
-            self.observers += (observer,)
-        for value in self._first():
-            guarded(observer.on_next, value)
-        if self._completed:
-            guarded(observer.on_completed)
-        return Disposable(lambda: self._remove(observer))
+        listener = observer.on_next
+        self._observers[listener] = observer
+        self.listen(listener)
+        if self._end:
+            self.close(*self._end)
+        return Disposable(lambda: self.forget(listener))
 
     def emit(self, value: T) -> None:
-        for observer in self.observers:
+        for listener in self.listeners:
             try:
-                observer.on_next(value)
-            except Exception:
-                log.exception("A subscriber raised")
+                listener(value)
+            except BaseException as error:
+                self._blame(error)
 
-    def complete(self) -> None:
-        observers, self.observers, self._completed = self.observers, (), True
-        for observer in observers:
-            guarded(observer.on_completed)
+    def close(self, error: BaseException | None = None) -> None:
+        observers, self._observers = self._observers, {}
+        self.listeners, self._end = (), self._end or (error,)
+        for observer in observers.values():
+            self._call(observer.on_error, error) if error else self._call(observer.on_completed)
 
-    def _remove(self, observer: abc.ObserverBase[T]) -> None:
-        self.observers = tuple(other for other in self.observers if other is not observer)
+    def _call(self, callback: Callable[..., object], *arguments: Any) -> None:
+        try:
+            callback(*arguments)
+        except BaseException as error:
+            self._blame(error)

@@ -1,99 +1,182 @@
-"""Keeping one task running for the job that the state names."""
+"""Keeping one task running for the job that the state names. Jobs do the IO, and decide nothing."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from functools import partial
+import inspect
+import random
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import copy_context
 from typing import Any
 
-from ..operators.clock import running_loop
-from ..protocol import ChatSnapshot
-from ..protocol.reduce.apply import apply_rule
-from . import turns
-from .calls import ToolResult, put_result
-from .delivery import log
-from .feed import ChatFeed, Push
-from .fetch import Fetcher
-from .state import ChatState, Fetch, RunTools
+from ..protocol import ChatError
+from ..protocol.reduce.calls import ToolResult
+from ..protocol.response.decoder import Decoder
+from ..protocol.response.inputs import Closed, Opened
+from .checkpoints import Saver
+from .delivery import HARMLESS, log
+from .holding import holding_up
+from .inputs import Decided, JobLost, Sent, ToolReported, ToolsEnded
+from .notes import STOPPED_AFTER
+from .reading import BodyReader
+from .state import Ask, Fetch, Job, RunTools, Settings
 from .tools import run_all
+from .transport import as_chat_error, notes_of
 
 
 class Jobs:
-    def __init__(self, push: Push, current: Callable[[], ChatSnapshot]) -> None:
-        self._push = push
-        self._current = current
-        self._job: Fetch | RunTools | None = None
+    def __init__(self, settings: Settings, push: Callable[[Any], None]) -> None:
+        self.saver: Saver | None = None
+        self._settings, self._push = settings, push
+        self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
-        self._feed: ChatFeed | None = None
+        self._reader: BodyReader | None = None
+        self._decoder: Decoder | None = None
         self._closing: set[asyncio.Task[None]] = set()  # Requests that are on their way out.
-        self._others: set[asyncio.Future[Any]] = set()
+        self._others: set[asyncio.Task[None]] = set()
 
-    def follow(self, chat: ChatState) -> None:
+    def follow(self, job: Job | None) -> None:
         """Cancel the job that is no longer wanted, and start the one that is."""
-        if chat.job is self._job:
+        if job is not self._job:
+            self._drop()
+            self._job = job
+            if isinstance(job, Fetch):
+                self._start(self._fetch(job))
+            elif isinstance(job, RunTools):
+                self._start(self._run_tools(job))
+
+    def expect_close(self) -> None:
+        if self._reader:
+            self._reader.expect_close()
+
+    def ask(self, job: Ask) -> None:
+        """A plain predicate is answered at once, within the command that led to it."""
+        predicate = self._settings.send_automatically_when
+        if job is not self._job or predicate is None:
             return
-        self._drop()
-        loop = running_loop()
-        if chat.job is None or loop is None:  # With no loop, the next await starts the job.
-            return
-        self._job = chat.job
-        if isinstance(chat.job, Fetch):
-            self._feed = ChatFeed(chat.job.received, self._push, self._current)
-            self._task = loop.create_task(self._fetch(Fetcher(chat.job, chat, self._feed)))
+        try:
+            answer = predicate(job.messages)
+            if not inspect.isawaitable(answer):
+                return self._report(job, Decided(bool(answer)))
+        except HARMLESS as error:
+            return self._report(job, _refused(error))
+        if job is self._job:
+            self._start(self._await_answer(job, answer))
         else:
-            self._task = loop.create_task(self._run_tools(chat, chat.job))
-        self._task.add_done_callback(self._on_done)
+            self.spawn(answer)
 
-    def spawn(self, awaitable: Awaitable[Any]) -> None:
-        """Run what an async callback returned."""
+    def spawn(self, result: object) -> None:
+        """Run what a callback returned, if it was an async one."""
 
-        async def run() -> None:
+        async def run(awaitable: Awaitable[Any]) -> None:
             try:
                 await awaitable
             except Exception:
                 log.exception("A callback raised")
 
-        task = asyncio.ensure_future(run())
-        self._others.add(task)
-        task.add_done_callback(self._others.discard)
+        if inspect.isawaitable(result):
+            _keep(asyncio.create_task(run(result)), self._others)
 
-    async def connections_closed(self) -> None:
-        if closing := self._closing - {asyncio.current_task()}:
+    async def settled(self) -> None:
+        """Wait until the connections that were dropped are closed, and checkpoints saved."""
+        if self._closing and (closing := self._closing - {asyncio.current_task()}):
             await asyncio.wait(closing)
+        if self.saver:
+            await self.saver.done()
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether no callback is running, but the one that asks."""
+        return not self._others - {asyncio.current_task()}
 
     async def all_done(self) -> None:
         if tasks := (self._closing | self._others) - {asyncio.current_task()}:
             await asyncio.wait(tasks)
 
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(self._on_done)
+
     def _drop(self) -> None:
-        task, feed = self._task, self._feed
-        self._job = self._task = self._feed = None
-        if feed:
-            feed.cancel()
-        if task and not task.done():
-            tasks: Any = self._closing if feed else self._others
-            tasks.add(task)
-            task.add_done_callback(tasks.discard)
-            task.cancel()
+        job, task, decoder = self._job, self._task, self._decoder
+        self._task = self._reader = self._decoder = None
+        if task is None or task.done():
+            return
+        if isinstance(job, Fetch):
+            notes_of(job.request)[STOPPED_AFTER] = decoder.parser.count if decoder else 0
+        if decoder:
+            decoder.stop()
+        _keep(task, self._closing if isinstance(job, Fetch) else self._others)
+        task.cancel()
+
+    def _report(self, job: Job, last_word: object) -> None:
+        if job is self._job:
+            if self._task:
+                self._task.remove_done_callback(self._on_done)
+            self._task = None  # It ends by itself.
+            self._push(last_word)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+        if not task.cancelled() and (error := task.exception()):
             log.error("A job failed", exc_info=error)
-        if task is self._task:  # It did not end itself: the loop is shutting down.
-            self._push(turns.halt)
+        if task is self._task:
+            self._push(JobLost())
 
-    async def _fetch(self, fetcher: Fetcher) -> None:
-        await self.connections_closed()
-        await fetcher.run()
+    async def _fetch(self, job: Fetch) -> None:
+        request, transport = job.request, self._settings.transport
+        if self._closing:
+            await asyncio.wait(self._closing)
+        if self.saver and request.message_id:
+            await self.saver.done()  # Or after a crash, the user is asked about what has been done.
+        clock, pause = asyncio.get_running_loop().time, 0.0
+        if job.pause:
+            began = clock()
+            await asyncio.sleep(max(job.pause.backoff * random.uniform(0.5, 1), job.pause.at_least))
+            pause = clock() - began
+        self._push(Sent(clock(), pause, job.is_resume))
+        try:
+            response = await (transport.reconnect if job.is_resume else transport.send)(request)
+            if response is None and not job.is_resume:
+                raise TypeError("send() returned None")
+            opened = Opened(response.status_code, response.headers) if response else Opened(204)
+        except Exception as error:
+            return self._report(job, Closed(as_chat_error(error)))
+        if response is None:
+            return self._report(job, opened)
+        reader = BodyReader()
+        decoder = Decoder(self._push, self._settings.rules.limits, opened.status_code)
+        if job is self._job:
+            self._reader, self._decoder = reader, decoder
+            self._push(opened)
+        else:  # The transport has swallowed the cancellation.
+            decoder.stop()
+        self._report(job, decoder.close(await reader.read(response.body, decoder)))
 
-    async def _run_tools(self, chat: ChatState, job: RunTools) -> None:
+    async def _run_tools(self, job: RunTools) -> None:
+        if self.saver:
+            await self.saver.done()
+        outside = copy_context()  # Subscribers are no part of the tool that reports.
+
         def report(result: ToolResult) -> None:
-            if self._job is job:
-                self._push(partial(_put_result, result=result))
+            if job is self._job:
+                outside.run(self._push, ToolReported(result))
 
-        await run_all([(chat.settings.tools[call.tool_name], call) for call in job.calls], report)
-        if self._job is job:
-            self._push(turns.end_tools)
+        await run_all([(self._settings.tools[c.tool_name], c) for c in job.calls], report, self)
+        self._report(job, ToolsEnded())
+
+    async def _await_answer(self, job: Ask, answer: Awaitable[bool]) -> None:
+        try:
+            with holding_up(self, "send_automatically_when"):
+                decided = Decided(bool(await answer))
+        except HARMLESS as error:
+            decided = _refused(error)
+        self._report(job, decided)
 
 
-def _put_result(chat: ChatState, result: ToolResult) -> None:
-    chat.snapshot = apply_rule(chat.snapshot, put_result, result)
+def _refused(error: BaseException) -> Decided:
+    failure = ChatError(str(as_chat_error(error, "send_automatically_when")))
+    failure.__cause__ = error
+    return Decided(error if isinstance(error, ChatError) else failure)
+
+
+def _keep(task: asyncio.Task[None], tasks: set[asyncio.Task[None]]) -> None:
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)

@@ -1,191 +1,253 @@
 """The chat's one scan, and what hangs on it: the job that runs, and the subscribers."""
 
+import asyncio
 from collections import deque
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-import attrs
-from reactivex import Observable, Observer, abc
+from reactivex import Observer, abc
 from reactivex.disposable import SingleAssignmentDisposable
 
 from ..operators.clock import hand_over, running_loop
+from ..operators.metrics import first_event
 from ..operators.stage import Inlet, join, scan
 from ..protocol import (
+    ChatError,
     ChatSnapshot,
     DataEvent,
     PendingApproval,
+    ResetStepEvent,
     ToolApprovalRequestEvent,
     UIStreamEvent,
-    apply_event,
 )
-from ..protocol.model.snapshot import looks_different
-from . import turns
-from .delivery import Channel, guarded
+from ..protocol.model.snapshot import looks_different, one_edit
+from ..protocol.reduce.calls import Messages
+from ..protocol.response.fold import Stage
+from ..protocol.response.resumption import News
+from .approvals import OpenApprovals
+from .delivery import HARMLESS, Channel, guarded, log
+from .inputs import Command, Sent, Stop, Waiter
 from .jobs import Jobs
-from .received import DELTA_FIELDS
-from .state import Announce, ChatState, Command, Effect, Release, Stopped
-from .transport import as_chat_error
-from .values import ChatFinishDetails
+from .reducer import Step, reduce
+from .state import Ask, Begin, ChatFinishDetails, ChatState, Effect, Notice, Release
 
 T = TypeVar("T")
 
-Step = tuple[ChatState, ChatSnapshot, UIStreamEvent | None]
-"""The state, the snapshot, and the event that led here, if it was no command.
-
-The snapshot stands beside the state so that an event need not copy the state.
-"""
-
-
-def reduce(step: Step, item: Any) -> Step:
-    """The reducer of the scan. It must not raise: that would end the chat's observables."""
-    chat, snapshot, _ = step
-    if not callable(item):
-        try:
-            return chat, apply_event(snapshot, item, chat.settings.merge_metadata), item
-        except Exception as error:
-            item = partial(_refuse_event, event=item, error=error)
-    edited = attrs.evolve(chat, snapshot=snapshot, effects=[], refusal=None)
-    try:
-        item(edited)
-    except Exception as error:
-        return attrs.evolve(chat, effects=[], refusal=error), snapshot, None
-    turns.show_queue(edited)
-    return edited, edited.snapshot, None
-
-
-def _refuse_event(chat: ChatState, event: Any, error: Exception) -> None:
-    assert chat.received
-    chat.effects.append(Announce(event))
-    turns.end_response(chat, as_chat_error(error, "merge_metadata").at_event(chat.received.count))
-
 
 class Pipeline(Observer[Step]):
-    """Commands change the state at once. Only their delivery waits, for the one under way."""
+    """Inputs change the state at once. Only their delivery waits, for the one under way."""
 
     def __init__(self, chat: ChatState) -> None:
         super().__init__()
         self.loop = running_loop()
-        self.snapshots = Channel[ChatSnapshot](lambda: [self._shown])
-        self.events = Channel[UIStreamEvent]()
-        self.data_events = Channel[DataEvent]()
-        self.approvals = Channel[PendingApproval](lambda: list(self._open_approvals.values()))
-        self.finishes = Channel[ChatFinishDetails]()
-        self.stops = Channel[None]()
-        self._step = cast(Step, (chat, chat.snapshot, None))
-        self._shown = chat.snapshot
-        self._open_approvals: dict[tuple[str, str], PendingApproval] = {}
-        self._outbox: deque[Step] = deque()
-        self._delivering = False
-        self._refusal: Exception | None = None
-        self._announce_approvals()
-        inputs = Inlet[Any]()
-        join(inputs.pipe(scan(reduce, self._step)), self)
+        self.state, self.snapshot = chat, chat.snapshot
+        self.is_reducing = False
+        """The reducer is in the user's `merge_metadata`, so commands must wait."""
+        self.snapshots = Channel[ChatSnapshot](self.blame, lambda: [self._shown])
+        self.events: Channel[UIStreamEvent] = Channel(self.blame)
+        self.data_events: Channel[DataEvent] = Channel(self.blame)
+        self._open = OpenApprovals()
+        self.approvals: Channel[PendingApproval] = Channel(self.blame, self._open.each)
+        self.checkpoints: Channel[Messages] = Channel(self.blame)
+        self.finishes: Channel[ChatFinishDetails] = Channel(self.blame)
+        self.errors: Channel[ChatError] = Channel(self.blame)
+        self.stops: Channel[None] = Channel(self.blame)
+        self.rests: Channel[None] = Channel(self.blame)
+        """Each time that a step leaves nothing running."""
+        self._shown = self._saved = chat.snapshot
+        self._outbox: deque[Step | Callable[[], object]] = deque()
+        self._is_delivering = False
+        self._following: list[Waiter] = []
+        self._asked_at: float | None = None
+        self._escaped: BaseException | None = None
+        if chat.sent:
+            self._announce_approvals(None)
+        inputs: Inlet[Any] = Inlet()
+        seed: Step = chat, chat.snapshot, ()
+        join(scan(reduce, seed)(inputs), self)
         self._push = inputs.observer.on_next
-        self.jobs = Jobs(self._push, lambda: self._step[1])
+        self.jobs = Jobs(chat.settings, self._push)
 
     @property
-    def snapshot(self) -> ChatSnapshot:
-        return self._step[1]
+    def has_loop(self) -> bool:
+        """Whether a command that is given now could start a job."""
+        return bool(running_loop() or (self.loop and self.loop.is_running()))
+
+    def settle_in(self) -> None:
+        """Make the running loop the chat's, unless it has one that runs."""
+        if not (self.loop and self.loop.is_running()):
+            self.loop = running_loop() or self.loop
+
+    async def idle(self) -> ChatSnapshot:
+        rested = asyncio.Event()
+
+        def wake(_: None) -> None:
+            rested.set()
+
+        self.settle_in()
+        self.rests.listen(wake)
+        try:
+            while True:
+                await self.jobs.all_done()
+                await self.jobs.settled()
+                await asyncio.sleep(0)  # What a subscriber has made a task of begins now.
+                if not self.state.is_busy and self.jobs.is_quiet:
+                    return self.snapshot
+                if self.state.is_busy:
+                    rested.clear()
+                    await rested.wait()
+        finally:
+            self.rests.forget(wake)
 
     def dispatch(self, command: Command) -> None:
         """Run `command` on the chat's thread. If that is this one, its exception is raised here."""
-        if hand_over(self.loop, partial(guarded, self.dispatch, command)):
+        here = running_loop()
+        if self.loop is not here and hand_over(self.loop, partial(guarded, self.dispatch, command)):
             return
-        self.loop = running_loop() or self.loop
+        if self.is_reducing and here:
+            here.call_soon(guarded, self.dispatch, command)
+            return
+        self.loop = here or self.loop
         self._push(command)
-        refusal, self._refusal = self._refusal, None
-        if refusal:
-            raise refusal
 
-    def observable(self, channel: Channel[T]) -> Observable[T]:
-        def subscribe(observer: abc.ObserverBase[T], _: Any = None) -> abc.DisposableBase:
-            subscription = SingleAssignmentDisposable()
+    def subscribe(self, channel: Channel[T], observer: abc.ObserverBase[T]) -> abc.DisposableBase:
+        subscription = SingleAssignmentDisposable()
 
-            def add(_: object = None) -> None:
+        def add() -> None:
+            if hand_over(self.loop, add):
+                return
+            self.settle_in()
+            if self._is_delivering:
                 subscription.disposable = channel.add(observer)
+            else:  # As a delivery, so that what its first value sets off comes in order.
+                self._outbox.append(add)
+                self._drain()
 
-            if self._delivering and self.loop is running_loop():
-                add()
-            else:  # As an effect, so that what its first value sets off is delivered in order.
-                self.dispatch(lambda chat: chat.effects.append(Release(add, chat.snapshot)))
-            return subscription
+        add()
+        return subscription
 
-        return Observable(subscribe)
+    def blame(self, error: BaseException) -> None:
+        """Deal with what a subscriber has raised. It may be a host's way to stop a script."""
+        if isinstance(error, HARMLESS):
+            return log.error("A subscriber raised", exc_info=error)
+        waiters = {*self._following, *self.state.waiters}
+        for waiter in waiters:
+            waiter.interrupt(error)
+        if not waiters:
+            self._escaped = error
+        if self.state.is_busy:
+            self._push(Stop())
 
     def on_next(self, step: Step) -> None:
-        """Take in `step`. Then deliver it, and the steps that subscribers set off meanwhile."""
-        self._step = step
-        if step[2] is None:
-            if step[0].refusal:
-                self._refusal = step[0].refusal
-                return
-            self.jobs.follow(step[0])
-        if self._delivering:
-            self._outbox.append(step)
+        chat, snapshot, news = step
+        self.snapshot = snapshot
+        if chat is not self.state:
+            self.state = chat
+            if chat.refusal:
+                raise chat.refusal
+            self.jobs.follow(chat.job)
+            if chat.fold.stage is Stage.CLOSING:
+                self.jobs.expect_close()
+        elif not self._is_delivering:  # A plain event.
+            self._is_delivering = True
+            try:
+                if self.events.listeners or self.data_events.listeners:
+                    self._announce(news)
+                shown, self._shown = self._shown, snapshot
+                if looks_different(shown, snapshot):
+                    self.snapshots.emit(snapshot)
+                if self._open or len(news) != 1 or type(news[0]) is ToolApprovalRequestEvent:
+                    self._announce_approvals(shown, news)
+            finally:
+                self._is_delivering = False
+            if self._outbox or self._escaped:
+                self._drain()
             return
-        self._delivering = True
-        try:
-            while True:
-                chat, snapshot, event = step
-                shown = self._shown
-                if event is None:
-                    self._shown = snapshot
-                    self._deliver_command(chat, shown)
-                else:
-                    if self.events.observers or self.data_events.observers:
-                        self._announce(event)
-                    self._shown = snapshot
-                    if snapshot._reply is not shown._reply or snapshot._frame is not shown._frame:
-                        self.snapshots.emit(snapshot)
-                    if self._open_approvals or type(event) is ToolApprovalRequestEvent:
-                        self._announce_approvals(event)
-                if not self._outbox:
-                    return
-                step = self._outbox.popleft()
-        finally:
-            self._delivering = False
+        self._outbox.append(step)
+        if not self._is_delivering:
+            self._drain()
 
-    def _deliver_command(self, chat: ChatState, before: ChatSnapshot) -> None:
-        now = self._shown
-        # By value, since a command can rebuild a snapshot without changing what it shows.
-        if looks_different(before, now) and before != now:
-            self.snapshots.emit(now)
-        self._announce_approvals()
-        for effect in chat.effects:
+    def _drain(self) -> None:
+        self._is_delivering = True
+        try:
+            while self._outbox:
+                item = self._outbox.popleft()
+                self._deliver(*item) if isinstance(item, tuple) else item()
+        finally:
+            self._is_delivering = False
+        if self.rests.listeners and not self.state.is_busy:
+            self.rests.emit(None)
+        escaped, self._escaped = self._escaped, None
+        if escaped:
+            raise escaped
+
+    def _deliver(self, chat: ChatState, snapshot: ChatSnapshot, news: News) -> None:
+        effects = chat.effects
+        self._announce(news)
+        before, self._shown = self._shown, snapshot
+        for effect in effects:
+            if type(effect) is Release:  # This snapshot may belong to the next turn already.
+                effect.waiter.leave()
+        if looks_different(before, snapshot):
+            # By value too, since a command can rebuild a snapshot without changing what it shows.
+            if self.snapshots.listeners and (one_edit(before, snapshot) or before != snapshot):
+                self.snapshots.emit(snapshot)
+            self._announce_approvals(before, news)
+        for effect in effects:
             self._perform(effect)
-        if chat.closed and not self._outbox:
+        effects.clear()  # The events that follow share this state.
+        if chat.is_closed and not self._outbox:
             self._complete()
 
-    def _announce(self, event: UIStreamEvent) -> None:
-        self.events.emit(event)
-        if type(event) is DataEvent:
-            self.data_events.emit(event)
+    def _announce(self, news: News) -> None:
+        for event in news:
+            if self._asked_at is not None:
+                first_event.set((event, asyncio.get_running_loop().time() - self._asked_at))
+                self._asked_at = None
+            self.events.emit(event)
+            if type(event) is DataEvent:
+                self.data_events.emit(event)
 
-    def _announce_approvals(self, cause: UIStreamEvent | None = None) -> None:
-        is_automatic = isinstance(cause, ToolApprovalRequestEvent) and cause.is_automatic
-        if is_automatic or type(cause) in DELTA_FIELDS or type(cause) is DataEvent:
-            return  # These are frequent, and cannot open or close an approval.
-        known = self._open_approvals
-        pending = {(a.approval_id, a.tool_call_id): a for a in self._shown.pending_approvals}
-        self._open_approvals = {key: approval for key, approval in pending.items() if key in known}
-        for key, approval in pending.items():
-            if key not in known:
-                self._open_approvals[key] = approval
-                self.approvals.emit(approval)
+    def _announce_approvals(self, before: ChatSnapshot | None, news: News = ()) -> None:
+        drops_parts = any(type(event) is ResetStepEvent for event in news)
+        for approval in self._open.follow(None if drops_parts else before, self._shown):
+            self.approvals.emit(approval)
 
     def _perform(self, effect: Effect) -> None:
         match effect:
-            case Release(waiter, snapshot):
-                guarded(waiter, snapshot)
-            case Announce(event):
-                self._announce(event)
-            case Stopped():
-                self.stops.emit(None)
+            case Notice.CHECKPOINT:
+                saved, self._saved = self._saved, self._shown
+                if self.checkpoints.listeners and saved.messages != self._shown.messages:
+                    self.checkpoints.emit(self._shown.messages)
+            case Begin(waiter):
+                self._following.append(waiter)
+                waiter.begin()
+            case Sent(time, _, is_resume):
+                if not is_resume or not self.state.fold.heard.count:
+                    self._asked_at = time
+                for waiter in self._following:
+                    waiter.on_sent(effect)
             case ChatFinishDetails():
                 self.finishes.emit(effect)
+            case Release(waiter, snapshot):
+                waiter.end(snapshot)
+                self._following = [other for other in self._following if other is not waiter]
+            case Notice.SEEDED:
+                self._saved = self._shown
+            case Notice.STOPPED:
+                self.stops.emit(None)
+            case ChatError():
+                self.errors.emit(effect)
+            case Ask():
+                try:
+                    self.jobs.ask(effect)
+                except BaseException as error:
+                    self.blame(error)
             case _:
-                guarded(self.dispatch, effect)
+                self._push(effect)
 
     def _complete(self) -> None:
-        for channel in self.snapshots, self.events, self.data_events, self.approvals, self.finishes:
-            channel.complete()
+        public = self.snapshots, self.events, self.data_events, self.approvals
+        for channel in *public, self.checkpoints, self.finishes:
+            channel.close()

@@ -1,57 +1,37 @@
 """The state that a chat's one scan carries.
 
-The scan's inputs are stream events and commands. A command is a function that edits a copy
-of the state, so one that raises changes nothing. Commands do no IO: they name the `job` that should
-be running, and list the `effects` that subscribers should hear of.
+The reducer does no IO and calls none of the user's code. It names the `job` that should be
+running, and lists the `effects` that subscribers should hear of.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
 
 import attrs
 
-from ..protocol import ChatSnapshot, Limits, ToolUIPart, UIMessage, UIStreamEvent
-from ..protocol.reduce.apply import MergeMetadata
-from .received import Received
+from ..protocol import ChatError, ChatSnapshot, ToolUIPart, UIMessage
+from ..protocol.model.value import NO_EXTRA, Value, value
+from ..protocol.reduce.calls import Messages, Place
+from ..protocol.response.fold import Fold
+from ..protocol.response.inputs import Rules
+from .backoff import Pause, Reconnect, Retry
+from .inputs import ApprovalDecision, MoveQueue, Proceed, Send, Sent, Ticket, Waiter
+from .phases import IN_TURN, TRANSITIONS, Move, Phase
 from .tools import ClientTool
 from .transport import ChatRequest, ChatTransport
-from .values import ChatFinishDetails, Reconnect
+
+Predicate = Callable[[Messages], bool | Awaitable[bool]]
 
 
-@attrs.frozen(eq=False, repr=False)
-class Settings:
+class Settings(NamedTuple):
     transport: ChatTransport
     id: str
-    new_id: Callable[[], str]
-    infer_approval_on_finish: bool
+    rules: Rules
     tools: Mapping[str, ClientTool]
-    send_automatically_when: Callable[[tuple[UIMessage, ...]], bool] | None
+    send_automatically_when: Predicate | None
     reconnect: Reconnect | None
-    resume_is_replay: bool
-    require_protocol_header: bool
-    merge_metadata: MergeMetadata
-    limits: Limits
-
-
-Waiter = Callable[[ChatSnapshot], None]
-"""Stands for one await or one `turn()`. It is called once, when that is over."""
-
-
-class Extras(NamedTuple):
-    body: Mapping[str, Any] = {}
-    headers: Mapping[str, str] = {}
-
-    def updated(self, other: "Extras") -> "Extras":
-        return Extras({**self.body, **other.body}, {**self.headers, **other.headers})
-
-
-class Outgoing(NamedTuple):
-    """A queued message."""
-
-    message: UIMessage
-    extras: Extras = Extras()
-    waiter: Waiter | None = None
-    goes_with_answers: bool = False
+    retry: Retry | None
 
 
 # Jobs
@@ -59,63 +39,100 @@ class Outgoing(NamedTuple):
 
 class Fetch(NamedTuple):
     request: ChatRequest
-    received: Received
     is_resume: bool = False
+    tries: int = 0
+    """How many before this one have been repeats, and in vain."""
+    pause: Pause | None = None
 
 
 class RunTools(NamedTuple):
     calls: tuple[ToolUIPart, ...]
 
 
-# Effects. A command among them runs once subscribers have heard of those before it.
+class Ask(NamedTuple):
+    """Call `send_automatically_when`. It is an effect too, so that subscribers hear first."""
+
+    messages: Messages
+
+
+Job = Fetch | RunTools | Ask
+
+
+# Effects
+
+
+@value
+class ChatFinishDetails(Value):
+    """How a turn ended."""
+
+    message: UIMessage
+    """The reply. It has no parts if nothing arrived."""
+    messages: tuple[UIMessage, ...]
+    is_abort: bool
+    is_disconnect: bool
+    is_error: bool
+    finish_reason: str | None
+    error: ChatError | None
+    headers: Mapping[str, str] = attrs.field(default=NO_EXTRA, repr=False)
+    """Those of the turn's last response, with lowercase names."""
+
+
+class Begin(NamedTuple):
+    waiter: Waiter
 
 
 class Release(NamedTuple):
-    """Call `waiter` with `snapshot`."""
-
     waiter: Waiter
     snapshot: ChatSnapshot
 
 
-class Announce(NamedTuple):
-    event: UIStreamEvent
+class Notice(Enum):
+    CHECKPOINT = auto()
+    SEEDED = auto()
+    STOPPED = auto()
 
 
-class Stopped(NamedTuple):
-    pass
+Effect = Begin | Release | Notice | ChatFinishDetails | ChatError | Sent | Ask | Proceed | MoveQueue
 
 
-Command = Callable[["ChatState"], None]
-Effect = Release | Announce | Stopped | ChatFinishDetails | Command
-
-
-@attrs.define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class ChatState:
+    """Any input but a plain event edits a copy, so a command that raises changes nothing."""
+
     settings: Settings
     snapshot: ChatSnapshot
-    job: Fetch | RunTools | None = None
-    in_turn: bool = False
-    """False while a resume is still asking whether there is anything to resume."""
+    fold: Fold
+    sent: Messages
+    """The transcript as it was loaded or last posted. A call that is still like that is spent."""
+    ran: Mapping[Place, ToolUIPart] = attrs.Factory(dict)
+    """Since then, the calls that client tools were started on."""
+    phase: Phase = Phase.IDLE
+    job: Job | None = None
+    """Between turns too, while a resume or the predicate finds out whether to start one."""
+    ticket: Ticket = Ticket("")  # noqa: RUF009
+    """The extras of the send that began this exchange, and of the commands since."""
     waiters: tuple[Waiter, ...] = ()
-    extras: Extras = attrs.Factory(Extras)
-    queue: tuple[Outgoing, ...] = ()
-    held: bool = False
-    """After a stop or a failure, nothing goes out until the user asks."""
-    clean: bool = True
-    """The last response ended as it should, so the calls in it can be trusted."""
-    resend: bool = False
-    """An answer or a client tool wants the transcript sent again."""
-    has_answered: bool = False
-    """The user wants answers sent. Unlike `resend`, this outlasts a cut, for a resume."""
+    queue: tuple[Send, ...] = ()
+    owed: ApprovalDecision | None = None
+    """The latest answer that the user wants sent, and that has not gone out."""
     automatic_requests: int = 0
-    spent: Mapping[int, ToolUIPart] = attrs.Factory(dict)
-    """Calls as they were when loaded, sent or run. One that is still like that never runs."""
-    received: Received | None = None
-    closed: bool = False
+    is_closed: bool = False
     effects: list[Effect] = attrs.Factory(list)
     refusal: Exception | None = None
     """What the last command raised."""
 
+    def copy(self, snapshot: ChatSnapshot) -> "ChatState":
+        copied = object.__new__(ChatState)
+        copied.__dict__ = {**self.__dict__, "snapshot": snapshot, "effects": [], "refusal": None}
+        return copied
+
+    def move(self, move: Move) -> None:
+        self.phase = TRANSITIONS[self.phase][move]
+
     @property
-    def busy(self) -> bool:
-        return self.in_turn or self.job is not None
+    def in_turn(self) -> bool:
+        return self.phase in IN_TURN
+
+    @property
+    def is_busy(self) -> bool:
+        return self.job is not None or self.phase in IN_TURN

@@ -3,15 +3,16 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Executor
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from ..protocol import ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolUIPart
-from ..protocol.model.json_values import copy_json
-from .calls import ToolResult
+from ..protocol.model.user_types import require_readable, require_writable
+from ..protocol.reduce.calls import ToolResult
+from .holding import holding_up
 
 Report = Callable[[ToolResult], None]
 
@@ -28,13 +29,25 @@ class ClientTool:
             for candidate in (function, type(function).__call__)
         )
         try:
-            parameters = list(inspect.signature(function).parameters.values())
+            signature = inspect.signature(function)
+            parameters, returns = list(signature.parameters.values()), signature.return_annotation
         except ValueError:  # A built-in.
+            returns = Any
             parameters = [inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)]
         if any(_is_required(parameter) for parameter in parameters[1:]):
             raise TypeError(f"the tool {name!r} must take its whole input as one parameter")
         self._takes_input = bool(parameters)
-        self._input_type = _resolve(name, function, parameters[0].annotation) if parameters else Any
+        try:
+            self._input_type = _resolve(function, parameters[0].annotation) if parameters else Any
+        except NameError as error:
+            raise TypeError(
+                f"cannot resolve the input type of the tool {name!r}: {error}"
+            ) from None
+        require_readable(self._input_type, f"The input of the tool {name!r}")
+        with suppress(NameError):  # Writing needs no annotation, so one for type checkers will do.
+            require_writable(
+                _output_type(_resolve(function, returns)), f"The output of the tool {name!r}"
+            )
 
     async def run(self, call: ToolUIPart, report: Report, threads: Executor) -> None:
         id = call.tool_call_id
@@ -52,8 +65,8 @@ class ClientTool:
                 async with aclosing(output) as outputs:
                     output = None
                     async for output in outputs:
-                        report(ToolOutputAvailableEvent(id, copy_json(output), preliminary=True))
-            report(ToolOutputAvailableEvent(id, copy_json(output)))
+                        report(ToolOutputAvailableEvent(id, output, preliminary=True))
+            report(ToolOutputAvailableEvent(id, output))
         except (Exception, asyncio.CancelledError) as error:
             # After a stop the report is ignored. Otherwise it was the tool's own await that died.
             report(ToolOutputErrorEvent(id, str(error) or type(error).__name__))
@@ -70,26 +83,35 @@ def _is_required(parameter: inspect.Parameter) -> bool:
     return parameter.default is parameter.empty and not is_variadic
 
 
-def _resolve(name: str, function: Any, annotation: Any) -> Any:
+def _resolve(function: Any, annotation: Any) -> Any:
     if annotation is inspect.Parameter.empty:
         return Any
     function = inspect.unwrap(getattr(function, "func", function))
     scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function) or object)
-    try:
-        # This annotation alone: others may name what is imported only for type checkers.
-        return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), dict(scope))[
-            "it"
-        ]
-    except NameError as error:
-        raise TypeError(f"cannot resolve the input type of the tool {name!r}: {error}") from None
+    # This annotation alone: others may name what is imported only for type checkers.
+    return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), dict(scope))["it"]
 
 
-async def run_all(runs: Sequence[tuple[ClientTool, ToolUIPart]], report: Report) -> None:
+def _output_type(returned: Any) -> Any:
+    """What is awaited or yielded, if `returned` is the annotation of such a thing."""
+    cls, arguments = get_origin(returned) or returned, get_args(returned) or (Any,)
+    if isinstance(cls, type) and issubclass(cls, (Awaitable, AsyncIterable)):
+        return arguments[-1 if cls is Coroutine else 0]
+    return returned
+
+
+async def run_all(
+    runs: Sequence[tuple[ClientTool, ToolUIPart]], report: Report, chat: object
+) -> None:
     from concurrent.futures import ThreadPoolExecutor
+
+    async def run(tool: ClientTool, call: ToolUIPart) -> None:
+        with holding_up(chat, "a client tool"):
+            await tool.run(call, report, threads)
 
     # A pool of their own: the loop's default has few threads, and also resolves host names.
     threads = ThreadPoolExecutor(_MAX_THREADS, "rxaisdk-tool")
     try:
-        await asyncio.gather(*(tool.run(call, report, threads) for tool, call in runs))
+        await asyncio.gather(*(run(tool, call) for tool, call in runs))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

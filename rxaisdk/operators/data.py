@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from reactivex import Observable
 
 from ..protocol import DataEvent, UIStreamEvent
-from .stage import Operator
+from .stage import EVENT_TYPES, Operator, wrong_kind
 
 T = TypeVar("T")
 
@@ -14,7 +14,13 @@ LatestData = Mapping[tuple[str, str | None], Any]
 
 
 def _data_events(source: Observable[UIStreamEvent]) -> Observable[DataEvent]:
-    return cast(Observable[DataEvent], source.filter(lambda event: isinstance(event, DataEvent)))
+    return cast(Observable[DataEvent], source.filter(_is_data))
+
+
+def _is_data(event: UIStreamEvent) -> bool:
+    if type(event) not in EVENT_TYPES:
+        raise wrong_kind(event, "events")
+    return type(event) is DataEvent
 
 
 def data_of(name: str, cls: type[T]) -> Operator[UIStreamEvent, T]:

@@ -17,6 +17,7 @@ from ..protocol import (
     UIStreamEvent,
 )
 from ..protocol.model.json_text import loads_partial
+from ..protocol.model.messages import STEP_GAP
 from ..protocol.model.text import TextBuffer, rejoin, well_formed
 from .stage import Operator, Stage, operator
 
@@ -33,6 +34,11 @@ def text_deltas() -> Operator[UIStreamEvent, str]:
 def reasoning_deltas() -> Operator[UIStreamEvent, str]:
     """Each new piece of reasoning, as `text_deltas` gives text."""
     return operator(_ReasoningDeltas)
+
+
+def turn_text() -> Operator[UIStreamEvent, str]:
+    """As `text_deltas`, with a blank line between steps, so that the pieces add up to `text`."""
+    return operator(_TurnText)
 
 
 def partial_json() -> Operator[UIStreamEvent, Any]:
@@ -66,11 +72,31 @@ class _TextDeltas(Stage[UIStreamEvent, str]):
                 self.emit(text)
         elif type(value) is self.end_type and value.id in self._held:
             self.emit(well_formed(self._held.pop(value.id)))
+        else:
+            self.require_event(value)
 
 
 class _ReasoningDeltas(_TextDeltas):
     delta_type = ReasoningDeltaEvent
     end_type = ReasoningEndEvent
+
+
+class _TurnText(_TextDeltas):
+    def __init__(
+        self, observer: abc.ObserverBase[str], scheduler: abc.SchedulerBase | None
+    ) -> None:
+        super().__init__(observer, scheduler)
+        self._gap: str | None = None  # None until there has been text.
+        self.emit = self._emit_after_gap
+
+    def on_next(self, value: Any) -> None:
+        if type(value) is StartStepEvent and self._gap is not None:
+            self._gap = STEP_GAP
+        super().on_next(value)
+
+    def _emit_after_gap(self, value: str) -> None:
+        gap, self._gap = self._gap, ""
+        self.observer.on_next(gap + value if gap else value)
 
 
 class _PartialJson(Stage[UIStreamEvent, Any]):
@@ -96,6 +122,8 @@ class _PartialJson(Stage[UIStreamEvent, Any]):
         elif isinstance(value, (StartEvent, StartStepEvent, ResetStepEvent, DoneEvent)):
             self._parse()
             self._restart()
+        else:
+            self.require_event(value)
 
     def on_end(self, error: Exception | None) -> Exception | None:
         self._parse()

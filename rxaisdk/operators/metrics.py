@@ -1,7 +1,7 @@
 """How long a response took, and where the time went."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from contextvars import ContextVar
 
 from reactivex import abc
 
@@ -24,22 +24,31 @@ from ..protocol.model.value import Value, value
 from .clock import now
 from .stage import Operator, Stage, operator
 
+first_event: ContextVar[tuple[UIStreamEvent | None, float]] = ContextVar(
+    "first_event", default=(None, 0.0)
+)
+"""A response's first event, and how long it took. The source sets this before it emits that event:
+subscribers cannot see the request, and other operators may stand between."""
+
 
 @value
 class TurnMetrics(Value):
-    """The timing of one response, in seconds. A token is a delta of text or reasoning."""
+    """The timing of a response or a turn, in seconds. A token is a delta of text or reasoning."""
 
     time_to_first_token: float | None
     token_gaps: tuple[float, ...]
+    """Between each token and the next of the same response."""
     duration: float
     tool_durations: Mapping[str, float]
     """By tool call id: from the end of the input to the final result."""
+    requests: int = 1
+    """How many went out, retries and reconnects included."""
 
 
 def turn_metrics(
     scheduler: abc.SchedulerBase | None = None,
 ) -> Operator[UIStreamEvent, TurnMetrics]:
-    """One `TurnMetrics` as each response ends.
+    """One `TurnMetrics` as each response ends, by the clock of `scheduler` or of the loop.
 
     On `chat.events`, time counts from the moment that the request went out. On other sources it
     counts from the subscription, and for later responses from their first event.
@@ -47,37 +56,44 @@ def turn_metrics(
     return operator(lambda observer, inherited: _Metrics(observer, scheduler or inherited))
 
 
-def mark_first_event(event: UIStreamEvent, waited: float) -> None:
-    """Note how long a response's first event took: subscribers cannot see the request."""
-    event.__dict__["_waited"] = waited
+class Stopwatch:
+    """Takes requests and events with their times."""
 
+    def __init__(self) -> None:
+        self._began = self._asked = self._latest = 0.0
+        self._requests = 0
+        self._first: float | None = None
+        self._token: float | None = None
+        self._gaps: list[float] = []
+        self._inputs: dict[str, float] = {}
+        self._tools: dict[str, float] = {}
 
-class _Response:
-    def __init__(self, began: float) -> None:
-        self.began = self.latest = began
-        self.tokens: list[float] = []
-        self.inputs: dict[str, float] = {}
-        self.tools: dict[str, float] = {}
+    def request(self, time: float) -> None:
+        self._began = self._began if self._requests else time
+        self._asked = self._latest = time
+        self._requests, self._token = self._requests + 1, None
 
-    def add(self, event: UIStreamEvent, time: float) -> None:
-        self.latest = time
+    def event(self, event: UIStreamEvent, time: float) -> None:
+        self._latest = time
         match event:
             case TextDeltaEvent() | ReasoningDeltaEvent():
-                self.tokens.append(time)
+                if self._token is not None:
+                    self._gaps.append(time - self._token)
+                elif self._first is None:
+                    self._first = time - self._began
+                self._token = time
             case ToolInputDeltaEvent() | ToolInputAvailableEvent():
-                self.inputs[event.tool_call_id] = time
+                self._inputs[event.tool_call_id] = time
             case ToolOutputAvailableEvent(preliminary=True):
                 pass
             case ToolOutputAvailableEvent() | ToolOutputErrorEvent() | ToolOutputDeniedEvent():
                 # An approved call got its input in an earlier response.
-                began = self.inputs.get(event.tool_call_id, self.began)
-                self.tools[event.tool_call_id] = time - began
+                began = max(self._inputs.get(event.tool_call_id, self._asked), self._asked)
+                self._tools[event.tool_call_id] = time - began
 
-    def metrics(self) -> TurnMetrics:
-        tokens = self.tokens
-        gaps = tuple(later - earlier for earlier, later in pairwise(tokens))
-        first = tokens[0] - self.began if tokens else None
-        return TurnMetrics(first, gaps, self.latest - self.began, self.tools)
+    def metrics(self, end: float | None = None) -> TurnMetrics:
+        duration = (self._latest if end is None else end) - self._began if self._requests else 0.0
+        return TurnMetrics(self._first, tuple(self._gaps), duration, self._tools, self._requests)
 
 
 class _Metrics(Stage[UIStreamEvent, TurnMetrics]):
@@ -86,26 +102,32 @@ class _Metrics(Stage[UIStreamEvent, TurnMetrics]):
     ) -> None:
         super().__init__(observer, scheduler)
         self._subscribed: float | None = now(scheduler)
-        self._response: _Response | None = None
+        self._watch: Stopwatch | None = None
         self._trailing = False  # Between `finish` and [DONE].
 
     def on_next(self, value: UIStreamEvent) -> None:
+        if not self.require_event(value):
+            return
         time = now(self.scheduler)
-        waited = value.__dict__.get("_waited")
-        if waited is not None:
-            self.on_end(None)  # The response before this one was cut or stopped.
-            self._response = _Response(time - waited)
-        elif self._response is None and (isinstance(value, StartEvent) or not self._trailing):
-            self._response = _Response(time if self._subscribed is None else self._subscribed)
+        first, waited = first_event.get()
+        if first is value:
+            self._begin(time - waited)
+        elif self._watch is None and (isinstance(value, StartEvent) or not self._trailing):
+            self._begin(time if self._subscribed is None else self._subscribed)
         self._subscribed = None
-        if self._response:
-            self._response.add(value, time)
+        if self._watch:
+            self._watch.event(value, time)
         if isinstance(value, (FinishEvent, AbortEvent, ErrorEvent, DoneEvent)):
             self._trailing = not isinstance(value, DoneEvent)
             self.on_end(None)
 
+    def _begin(self, time: float) -> None:
+        self.on_end(None)  # The response before this one may have been cut or stopped.
+        self._watch = Stopwatch()
+        self._watch.request(time)
+
     def on_end(self, error: Exception | None) -> Exception | None:
-        response, self._response = self._response, None
-        if response:
-            self.emit(response.metrics())
+        watch, self._watch = self._watch, None
+        if watch:
+            self.emit(watch.metrics())
         return error

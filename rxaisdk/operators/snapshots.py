@@ -7,7 +7,13 @@ from reactivex import Observable, abc
 
 from ..protocol import ChatSnapshot, ChatStatus, ToolUIPart, UIMessage
 from ..protocol.model.snapshot import last_message_of, new_parts
-from .stage import Operator, Stage, operator
+from .stage import Operator, Stage, operator, wrong_kind
+
+
+def _checked(snapshot: ChatSnapshot) -> ChatSnapshot:
+    if type(snapshot) is not ChatSnapshot:
+        raise wrong_kind(snapshot, "snapshots")
+    return snapshot
 
 
 def statuses() -> Operator[ChatSnapshot, ChatStatus]:
@@ -16,14 +22,16 @@ def statuses() -> Operator[ChatSnapshot, ChatStatus]:
     --s(submitted)--s(streaming)--s(streaming)--s(ready)--|
     --submitted-----streaming-------------------ready-----|
     """
-    return lambda source: source.map(lambda snapshot: snapshot.status).distinct_until_changed()
+    return lambda source: source.map(lambda s: _checked(s).status).distinct_until_changed()
 
 
 def last_message() -> Operator[ChatSnapshot, UIMessage]:
     """The last message, each time that it changes. An empty transcript gives nothing."""
 
     def apply(source: Observable[ChatSnapshot]) -> Observable[UIMessage]:
-        changes = source.map(last_message_of).distinct_until_changed(comparer=is_)
+        changes = source.map(lambda s: last_message_of(_checked(s))).distinct_until_changed(
+            comparer=is_
+        )
         return cast(Observable[UIMessage], changes.filter(lambda message: message is not None))
 
     return apply
@@ -49,6 +57,8 @@ class _ToolCalls(Stage[ChatSnapshot, ToolUIPart]):
         self._last = ChatSnapshot()
 
     def on_next(self, value: ChatSnapshot) -> None:
+        if type(value) is not ChatSnapshot:
+            return self.on_error(wrong_kind(value, "snapshots"))
         before, self._last = self._last, value
         for part in new_parts(before, value):
             if isinstance(part, ToolUIPart) and self._name in (None, part.tool_name):

@@ -1,15 +1,32 @@
-"""The frame that stateful operators are written in."""
+"""The frame that stateful operators are written in.
+
+`Inlet`, `join` and `scan` stand in for RxPY's `Subject`, `subscribe` and `ops.scan`. Those put a
+lock, a list or a guard around each value, which makes a text event cost 40% more. In a run of our
+own stages the last guard does the job for all. tests/test_rx_contract.py holds ours to theirs.
+"""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
-from reactivex import Observable, abc
+from reactivex import Observable, Observer, abc
 from reactivex.disposable import Disposable
+
+from ..protocol import ChatSnapshot, UIStreamEvent
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 Operator = Callable[[Observable[A]], Observable[B]]
+
+EVENT_TYPES = frozenset(get_args(UIStreamEvent))
+
+
+def wrong_kind(value: object, wanted: str) -> TypeError:
+    """The error of an operator that is given `value`, and takes `wanted`."""
+    hint = ""
+    if isinstance(value, ChatSnapshot):
+        hint = ": pipe `chat.events` or `turn.events`, not `snapshots` or `chat.turn()`"
+    return TypeError(f"this operator takes {wanted}, and got a {type(value).__name__}{hint}")
 
 
 class Stage(abc.ObserverBase[A], Generic[A, B]):
@@ -37,13 +54,15 @@ class Stage(abc.ObserverBase[A], Generic[A, B]):
     def on_completed(self) -> None:
         self.on_error(None)
 
+    def require_event(self, value: object) -> bool:
+        """Whether `value` is an event. If not, the stream fails."""
+        if type(value) not in EVENT_TYPES:
+            self.on_error(wrong_kind(value, "events"))
+        return type(value) in EVENT_TYPES
+
 
 class _Staged(Observable[B]):
-    """What a stage emits. The next stage joins it directly.
-
-    `subscribe` puts a guard on each observer, to mute it after the end or a disposal. That is
-    a call for each value, and in a run of stages the last one's guard does the job for all.
-    """
+    """What a stage emits. The next stage joins it directly."""
 
 
 def join(
@@ -66,7 +85,7 @@ def operator(
 
 
 class Inlet(_Staged[A]):
-    """A source that is fed by hand, for one subscriber: a Subject without the lock and the list."""
+    """A source that is fed by hand, through `observer`, for one subscriber."""
 
     observer: abc.ObserverBase[A]
 
@@ -74,7 +93,7 @@ class Inlet(_Staged[A]):
         self, observer: abc.ObserverBase[A], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
         self.observer = observer
-        return Disposable()
+        return Disposable(lambda: setattr(self, "observer", Observer[Any]()))
 
 
 class _Scan(Stage[A, B]):
@@ -91,5 +110,5 @@ class _Scan(Stage[A, B]):
 
 
 def scan(reducer: Callable[[B, A], B], seed: B) -> Operator[A, B]:
-    """`ops.scan` as one stage rather than three, for a reducer that does not raise."""
+    """For a reducer that does not raise."""
     return operator(lambda observer, _: _Scan(observer, reducer, seed))

@@ -5,19 +5,31 @@ from collections.abc import Iterable
 from reactivex import abc
 from reactivex import operators as ops
 
-from ..protocol import ChatError, ChatLimitError, ChatSnapshot, Limits, UIMessage, UIStreamEvent
-from ..protocol.model.json_text import deep_merge
+from ..protocol import (
+    AiStreamError,
+    ChatError,
+    ChatLimitError,
+    ChatSnapshot,
+    Limits,
+    UIMessage,
+    UIStreamEvent,
+)
+from ..protocol.model.json_values import deep_merge
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.model.messages import as_messages
 from ..protocol.model.snapshot import looks_different
 from ..protocol.reduce.apply import MergeMetadata
-from ..protocol.response.read import ResponseReader
+from ..protocol.response import fold
+from ..protocol.response.inputs import Closed, Opened, Posted, Rules
+from ..protocol.response.read import Reading
 from ..protocol.wire.sse import EventParser, LineSplitter, encode_event
-from .stage import Operator, Stage, operator
+from .stage import EVENT_TYPES, Operator, Stage, operator, wrong_kind
+
+_CLOSED = fold.Stage.CLOSED
 
 
 def sse_lines(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, str]:
-    r"""The lines of a body, without their endings, however it was cut into reads.
+    r"""The lines of a body, without their endings, however it was cut into reads, up to `limits`.
 
     --b"da"--b"ta: 1\n\n"--|
     ---------"data: 1",""--|
@@ -26,7 +38,7 @@ def sse_lines(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, str]:
 
 
 def parse_events(*, limits: Limits = DEFAULT_LIMITS) -> Operator[str, UIStreamEvent]:
-    """The events that SSE lines spell. Bad input ends it with a `ChatError`.
+    """The events that SSE lines spell. Bad input, or passing `limits`, ends it with a `ChatError`.
 
     --'data: {"type":"start"}'--""------------|
     ----------------------------StartEvent()--|
@@ -35,27 +47,38 @@ def parse_events(*, limits: Limits = DEFAULT_LIMITS) -> Operator[str, UIStreamEv
 
 
 def scan_snapshots(
-    messages: Iterable[UIMessage] = (), *, merge_metadata: MergeMetadata = deep_merge
+    messages: Iterable[UIMessage] = (),
+    *,
+    merge_metadata: MergeMetadata = deep_merge,
+    require_finish: bool = False,
 ) -> Operator[UIStreamEvent, ChatSnapshot]:
     """A snapshot for each event that changes something, on top of the transcript `messages`.
 
     The last snapshot is ready, or holds the error that the server sent. A broken stream reaches
-    `on_error`, after every snapshot that came before the break.
+    `on_error`, after every snapshot that came before the break. `merge_metadata` and
+    `require_finish` are as for `ChatController`.
 
     --start--text-start--text-delta--finish--|
     ---------s1----------s2------------------ready|
     """
-    history = as_messages(messages)
+    posted = Posted(as_messages(messages))
+    rules = Rules(require_finish=require_finish, merge_metadata=merge_metadata)
     return operator(
         lambda observer, scheduler: _Snapshots(
-            observer, scheduler, ResponseReader(history, merge_metadata)
+            observer, scheduler, Reading(posted, rules, awaits_close=False)
         )
     )
 
 
 def to_sse() -> Operator[UIStreamEvent, bytes]:
     """Events as wire bytes, unknown types and keys included. It adds no event of its own."""
-    return ops.map(encode_event)
+    return ops.map(_encode)
+
+
+def _encode(event: UIStreamEvent) -> bytes:
+    if type(event) not in EVENT_TYPES:
+        raise wrong_kind(event, "events")
+    return encode_event(event)
 
 
 class _Lines(Stage[bytes, str]):
@@ -63,8 +86,17 @@ class _Lines(Stage[bytes, str]):
         self, observer: abc.ObserverBase[str], scheduler: abc.SchedulerBase | None, limits: Limits
     ) -> None:
         super().__init__(observer, scheduler)
-        self._splitter = LineSplitter(self.emit, observer.on_error, limits)
-        self.on_next = self._splitter.feed  # type: ignore[method-assign, assignment]
+        self._splitter = LineSplitter(self._emit_each, observer.on_error, limits)
+
+    def on_next(self, value: bytes) -> None:
+        if isinstance(value, (bytes, bytearray)):
+            self._splitter.feed(value)
+        else:
+            self.on_error(wrong_kind(value, "bytes"))
+
+    def _emit_each(self, lines: list[str]) -> None:
+        for line in lines:
+            self.emit(line)
 
     def on_end(self, error: Exception | None) -> Exception | None:
         self._splitter.close()
@@ -81,7 +113,12 @@ class _Events(Stage[str, UIStreamEvent]):
         super().__init__(observer, scheduler)
         self._parser = EventParser(self.emit, self._fail, limits)
         self._cause: Exception | None = None
-        self.on_next = self._parser.feed  # type: ignore[method-assign, assignment]
+
+    def on_next(self, value: str) -> None:
+        if isinstance(value, str):
+            self._parser.feed((value,))
+        else:
+            self.on_error(wrong_kind(value, "lines, from `sse_lines()`"))
 
     def _fail(self, error: ChatError) -> None:
         # A broken connection explains an event that was cut short.
@@ -100,27 +137,30 @@ class _Snapshots(Stage[UIStreamEvent, ChatSnapshot]):
         self,
         observer: abc.ObserverBase[ChatSnapshot],
         scheduler: abc.SchedulerBase | None,
-        reader: ResponseReader,
+        reading: Reading,
     ) -> None:
         super().__init__(observer, scheduler)
-        self._reader = reader
+        self._reading = reading
+        reading.step(Opened())
 
     def on_next(self, value: UIStreamEvent) -> None:
-        reader = self._reader
-        before = reader.snapshot
-        try:
-            reader.feed(value)
-        except Exception as error:
-            self.on_error(error)
-        else:
-            if looks_different(before, reader.snapshot):
-                self.emit(reader.snapshot)
+        if type(value) not in EVENT_TYPES:
+            return self.on_error(wrong_kind(value, "events"))
+        reading = self._reading
+        before = reading.snapshot
+        reading.step(value)
+        if reading.fold.stage is _CLOSED:
+            self.on_completed()
+        elif looks_different(before, reading.snapshot):
+            self.emit(reading.snapshot)
 
     def on_end(self, error: Exception | None) -> Exception | None:
         if error is not None and not isinstance(error, ChatError):
             return error
-        before = self._reader.snapshot
-        error = self._reader.close(error)
-        if looks_different(before, self._reader.snapshot):
-            self.emit(self._reader.snapshot)
-        return None if error is self._reader.snapshot.error else error
+        before = self._reading.snapshot
+        error = self._reading.close(Closed(error))
+        if error and not isinstance(error, AiStreamError):
+            return error
+        if looks_different(before, self._reading.snapshot):
+            self.emit(self._reading.snapshot)
+        return None

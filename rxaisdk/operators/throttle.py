@@ -1,6 +1,8 @@
 """A throttle that suits streams: it is never silent while values flow, and loses no last value."""
 
 import math
+import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,13 +15,18 @@ from .stage import Operator, Stage
 T = TypeVar("T")
 
 
-def throttle(seconds: float, scheduler: abc.SchedulerBase | None = None) -> Operator[T, T]:
+def throttle(
+    seconds: float, scheduler: abc.SchedulerBase | None = None, *, strict: bool = False
+) -> Operator[T, T]:
     """The first value at once, then the latest at each interval, and the last before the end.
 
-    -a-b-c-----d--e-f|
-    -a----c----d-----f|
+        -a-b-c-----d-ef|
+        -a----c----d---f|
 
-    It runs on the asyncio loop unless it is given a scheduler, and never starts a thread.
+    Args:
+        seconds: The interval.
+        scheduler: Its clock and timers. Without one it runs on the asyncio loop.
+        strict: Hold the last value, and the end, for the interval too: for a rate limit.
     """
     if seconds < 0:
         raise ValueError(f"seconds must not be negative, got {seconds}")
@@ -28,7 +35,7 @@ def throttle(seconds: float, scheduler: abc.SchedulerBase | None = None) -> Oper
         def subscribe(
             observer: abc.ObserverBase[T], inherited: abc.SchedulerBase | None = None
         ) -> abc.DisposableBase:
-            stage = _Throttle(observer, scheduler or inherited, seconds)
+            stage = _Throttle(observer, scheduler or inherited, seconds, strict)
             upstream = source.subscribe(stage, scheduler=inherited)
             return CompositeDisposable(upstream, Disposable(stage.cancel_timer))
 
@@ -39,35 +46,58 @@ def throttle(seconds: float, scheduler: abc.SchedulerBase | None = None) -> Oper
 
 class _Throttle(Stage[T, T]):
     def __init__(
-        self, observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None, seconds: float
+        self,
+        observer: abc.ObserverBase[T],
+        scheduler: abc.SchedulerBase | None,
+        seconds: float,
+        is_strict: bool,
     ) -> None:
         super().__init__(observer, scheduler)
-        self._seconds = seconds
+        self._seconds, self._is_strict = seconds, is_strict
         self._loop = None if scheduler else running_loop()
+        self._lock = threading.RLock()  # A scheduler's timer may fire on a thread of its own.
         self._quiet_until = -math.inf
         self._held: tuple[T] | None = None
+        self._end: tuple[Exception | None] | None = None
         self._cancel: Callable[[], None] | None = None
 
     def on_next(self, value: T) -> None:
-        if hand_over(self._loop, lambda: self.on_next(value)):
-            return
-        self._held = (value,)
-        # By the clock as well as the timer: a long burst gives the loop no chance to run timers.
-        wait = self._quiet_until - now(self.scheduler)
-        if wait <= 0:
-            self._release()
-        elif self._cancel is None:
-            self._cancel = call_later(self.scheduler, wait, self._release)
+        if not (self._loop and hand_over(self._loop, lambda: self.on_next(value))):
+            with self._lock:
+                self._held = (value,)
+                self._release_when_due()
 
     def on_error(self, error: Exception | None) -> None:
-        if not hand_over(self._loop, lambda: self.on_error(error)):
-            self._release()
-            super().on_error(error)
+        if hand_over(self._loop, lambda: self.on_error(error)):
+            return
+        with self._lock:
+            self._end = (error,)
+            if self._is_strict and self._held:
+                self._release_when_due()
+                if self._held and not self._cancel:  # Nothing here can run a timer.
+                    time.sleep(max(self._quiet_until - now(self.scheduler), 0))
+                    self._release()
+            else:
+                self._release()
 
     def cancel_timer(self) -> None:
         cancel, self._cancel = self._cancel, None
         if cancel:
             cancel()
+
+    def _release_when_due(self) -> None:
+        # By the clock as well as the timer: a long burst gives the loop no chance to run timers.
+        due = self._quiet_until
+        wait = due - now(self.scheduler)
+        if wait <= 0:
+            self._release()
+        elif self._cancel is None:
+            self._cancel = call_later(self.scheduler, wait, lambda: self._on_timer(due))
+
+    def _on_timer(self, due: float) -> None:
+        with self._lock:
+            if due == self._quiet_until:  # Or it was cancelled while it waited for the lock.
+                self._release()
 
     def _release(self) -> None:
         self.cancel_timer()
@@ -78,4 +108,9 @@ class _Throttle(Stage[T, T]):
             self.emit(held[0])
             # After a slow subscriber, still leave a pause, or it would get every value.
             ended = now(self.scheduler)
-            self._quiet_until = max(self._quiet_until, ended + min(self._seconds, ended - began))
+            pause_until = ended + min(self._seconds, ended - began)
+            if pause_until > self._quiet_until and not self._cancel:
+                self._quiet_until = pause_until
+        if self._end and not self._held:
+            (error,), self._end = self._end, None
+            super().on_error(error)

@@ -63,6 +63,7 @@ from .model.parts import (
 from .model.snapshot import ChatSnapshot, ChatStatus, PendingApproval
 from .reduce.apply import apply_event
 from .response.read import read_message
+from .wire.stored import dump_messages, load_messages
 
 __all__ = [
     "AbortEvent",
@@ -123,5 +124,7 @@ __all__ = [
     "UnknownStreamEvent",
     "UnknownUIPart",
     "apply_event",
+    "dump_messages",
+    "load_messages",
     "read_message",
 ]

@@ -7,6 +7,7 @@ from reactivex.disposable import Disposable
 from reactivex.scheduler import CurrentThreadScheduler
 
 from ..operators.clock import call_later, now, running_loop
+from ..operators.metrics import first_event
 from ..protocol import AiStreamError
 from .exchange import Exchange
 from .playback import Moment, play
@@ -29,7 +30,7 @@ def moments(
         clock = scheduler or inherited
         if clock is None and not (pace and running_loop()):
             clock = CurrentThreadScheduler.singleton()
-        return _Pacer(play(exchanges, pace), observer, clock, pace)
+        return _Pacer(play(exchanges), observer, clock, pace)
 
     return Observable(subscribe)
 
@@ -54,6 +55,8 @@ class _Pacer(Disposable):
     def _emit(self) -> None:
         error = None
         while (moment := self._due) and not self.is_disposed:
+            if moment.is_first and moment.event and self._speed:
+                first_event.set((moment.event, (moment.time - moment.asked_at) / self._speed))
             self._observer.on_next(moment)
             error, self._due = moment.snapshot.error, next(self._moments, None)
             if self._due and self._speed and self._due.time > moment.time:

@@ -1,20 +1,18 @@
 """What a chat would have seen of a recording, moment by moment."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 from typing import NamedTuple
 
-from ..chat.received import Received
-from ..chat.resume import NothingToResumeError, ResumeOptions, Resumption, Update
-from ..operators.metrics import mark_first_event
-from ..protocol import ChatError, ChatSnapshot, UIStreamEvent, apply_event
-from ..protocol.model.errors import TruncatedStreamError
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.model.snapshot import reply_of, with_frame, with_progress
-from ..protocol.reduce.apply import ended, expecting_response, stream_error, submitted
-from ..protocol.response.read import after_event, raise_error
-from ..protocol.wire.http_head import http_error, is_success
-from ..protocol.wire.sse import EventParser, LineSplitter
+from ..chat import ChatRequest
+from ..chat.notes import STOPPED_AFTER, read_rules
+from ..protocol import ChatSnapshot, UIStreamEvent
+from ..protocol.model.snapshot import looks_different, with_messages
+from ..protocol.reduce.apply import stopped
+from ..protocol.reduce.calls import is_answered
+from ..protocol.response.decoder import Decoder
+from ..protocol.response.fold import Fold, Stage
+from ..protocol.response.inputs import Input, Opened, Posted, Resumed, Rules
+from ..protocol.wire.http_head import header_faults
 from .exchange import Exchange
 
 
@@ -25,91 +23,136 @@ class Moment(NamedTuple):
     event: UIStreamEvent | None = None
     size: int = 0
     """The bytes of the event's data."""
+    asked_at: float = 0.0
+    """When the request went out."""
+    response: int = 0
+    """The exchange's number, from 1."""
+    number: int = 0
+    """The event's number in its response, from 1."""
+    is_first: bool = False
+    """Whether it is the first event that the request has brought, resumes and all."""
 
 
-def play(exchanges: Sequence[Exchange], speed: float | None = None) -> Iterator[Moment]:
+def play(exchanges: Sequence[Exchange]) -> Iterator[Moment]:
     """Each request, event and ending in turn. A failure is in its ending's snapshot."""
-    player = _Player(speed)
-    for exchange in exchanges:
-        if not (exchange.is_resume and exchange.status_code == 204):
-            yield from player.play(exchange)
+    following: dict[str, Exchange] = {}
+    successors = []
+    for exchange in reversed(exchanges):
+        successors.append(following.get(_chat_id(exchange)))
+        following[_chat_id(exchange)] = exchange
+    players: dict[str, _Player] = {}
+    turns = 0
+    for number, exchange in enumerate(exchanges, 1):
+        player = players.get(_chat_id(exchange)) or players.setdefault(
+            _chat_id(exchange), _Player()
+        )
+        if not (exchange.is_resume and player.turn):
+            player.turn = turns = turns + 1
+        yield from player.play(exchange, number, successors.pop())
+
+
+def _chat_id(exchange: Exchange) -> str:
+    return exchange.request.conversation_id if exchange.request else ""
 
 
 class _Player:
-    def __init__(self, speed: float | None) -> None:
-        self.snapshot = ChatSnapshot()
-        self.received = Received(None)
-        self._speed = speed
-        self._turn = 0
-        self._time = self._asked_at = 0.0
+    """One chat of the recording."""
+
+    def __init__(self) -> None:
+        self.turn = 0
+        self._snapshot = ChatSnapshot()
+        self._fold = Fold(Rules())
+        self._goes_on = False
         self._moments: list[Moment] = []
-        ids = count(1)
-        self._options = ResumeOptions(lambda: f"resumed-{next(ids)}")
 
-    def show(self, event: UIStreamEvent) -> None:
-        if self._speed and not self.received.count:
-            mark_first_event(event, (self._time - self._asked_at) / self._speed)
-        self.received.add(event)
-        try:
-            self.snapshot = apply_event(self.snapshot, event)
-        except ChatError as error:
-            raise error.at_event(self._parser.count) from None
-        finally:
-            self.announce(event)
-
-    def announce(self, event: UIStreamEvent) -> None:
-        size = len(self._parser.text.encode())
-        self._moments.append(Moment(self._time, self._turn, self.snapshot, event, size))
-
-    def update(self, change: Update) -> None:
-        self.snapshot = change(self.snapshot)
-        self._moments.append(Moment(self._time, self._turn, self.snapshot))
-
-    def play(self, exchange: Exchange) -> Iterator[Moment]:
-        resumption = self._begin(exchange)
-        self._parser = EventParser(
-            resumption.on_event if resumption else self.show, raise_error, DEFAULT_LIMITS
-        )
-        lines = LineSplitter(self._parser.feed, raise_error, DEFAULT_LIMITS)
-        cause: ChatError | None = None
-        try:
-            if exchange.status_code is not None and not is_success(exchange.status_code):
-                raise http_error(exchange.status_code, exchange.headers or {}, exchange.body)
-            for self._time, data in exchange.reads:
-                yield from self._take()
-                lines.feed(data)
-            lines.close()
-            self._parser.close()
-        except NothingToResumeError:
-            pass
-        except ChatError as error:
-            cause = error
-        if resumption:
-            resumption.on_end()
-        self.update(lambda snapshot: self._end(snapshot, exchange, cause))
+    def play(self, exchange: Exchange, number: int, next: Exchange | None) -> Iterator[Moment]:
+        self._time = self._asked_at = exchange.time
+        self._number, self._stop_at = number, exchange.notes.get(STOPPED_AFTER)
+        self._ask(exchange)
+        fold, status = self._fold, exchange.status_code
+        decoder = self._decoder = Decoder(self._on_event, fold.rules.limits, status or 200)
+        if status or exchange.reads or exchange.ending == "closed":
+            self._step(Opened(status or 200, exchange.headers))
+        for time, data in exchange.reads:
+            yield from self._take()
+            if decoder.is_over or fold.stage is Stage.CLOSED or self._stop_at == 0:
+                break
+            self._time = time
+            decoder.feed(data)
+        is_stopped = self._was_stopped(exchange)
+        if not is_stopped:
+            self._step(decoder.close(exchange.breakage()))
+        self._goes_on = not is_stopped and next is not None and self._is_same_turn(next)
+        if is_stopped and self._snapshot.is_streaming:
+            self._show(stopped(self._snapshot))
+        elif not (is_stopped or self._goes_on):
+            self._show(fold.conclude(self._snapshot))
         yield from self._take()
+
+    def _ask(self, exchange: Exchange) -> None:
+        request = exchange.request or ChatRequest("", self._snapshot.messages)
+        reply_id = str(exchange.notes.get("replyId") or "") or None
+        self._fold.rules = _rules(exchange)
+        if not exchange.is_resume:
+            posted = Posted(request.messages, request.trigger, request.message_id, reply_id)
+            return self._step(posted)
+        known = [message.id for message in self._snapshot.messages]
+        is_other = [message.id for message in request.messages] != known
+        # An older recording does not say what id a reply had until the server named it.
+        if is_other and (exchange.notes or not known) and not self._goes_on:
+            self._fold = Fold(self._fold.rules)
+            self._show(with_messages(ChatSnapshot(), request.messages))
+        self._step(Resumed(reply_id or f"resumed-{self._number}", self._goes_on))
+
+    def _was_stopped(self, exchange: Exchange) -> bool:
+        stage = self._fold.stage
+        if stage is Stage.CLOSED or exchange.ending != "stopped":
+            return stage is not Stage.CLOSED and self._stop_at is not None
+        if exchange.notes:
+            return self._stop_at is not None
+        # Without notes, a chat that let go of a response may have been done with it.
+        return stage is not Stage.CLOSING and not self._decoder.is_over
+
+    def _is_same_turn(self, next: Exchange) -> bool:
+        if next.notes:
+            return bool(next.notes.get("sameTurn"))
+        last = next.request.messages[-1:] if next.request and not next.is_resume else ()
+        calls = [call for message in last for call in message.tool_calls()]
+        # Without notes: a continuation that waited for nobody's approval.
+        return bool(self._fold.is_whole and calls and not any(map(is_answered, calls)))
+
+    def _on_event(self, event: UIStreamEvent) -> None:
+        self._step(event)
+        if self._decoder.parser.count == self._stop_at or self._fold.stage is Stage.CLOSED:
+            self._decoder.stop()
+
+    def _step(self, item: Input) -> None:
+        is_first = not self._fold.heard.count
+        snapshot, news = self._fold.step(self._snapshot, item)
+        for event in news:
+            parser = self._decoder.parser
+            where = len(parser.text.encode()), self._asked_at, self._number, parser.count
+            self._moments.append(Moment(self._time, self.turn, snapshot, event, *where, is_first))
+            self._snapshot, is_first = snapshot, False
+        if not news:
+            self._show(snapshot)
+
+    def _show(self, snapshot: ChatSnapshot) -> None:
+        before, self._snapshot = self._snapshot, snapshot
+        if looks_different(before, snapshot):
+            where = self._asked_at, self._number
+            self._moments.append(Moment(self._time, self.turn, snapshot, None, 0, *where))
 
     def _take(self) -> list[Moment]:
         moments, self._moments = self._moments, []
         return moments
 
-    def _begin(self, exchange: Exchange) -> Resumption | None:
-        self._time = self._asked_at = exchange.time
-        was_cut = self.snapshot.error is not None or self.snapshot.last_turn_aborted
-        if not (exchange.is_resume and self._turn):
-            self._turn += 1
-            messages = exchange.request.messages if exchange.request else self.snapshot.messages
-            self.snapshot = expecting_response(ChatSnapshot(messages))
-            self.received = Received(None if exchange.is_resume else reply_of(self.snapshot))
-        self.update(lambda s: with_progress(submitted(s), failure=None, done=False, in_turn=True))
-        return Resumption(self, self._options, was_cut=was_cut) if exchange.is_resume else None
 
-    def _end(
-        self, snapshot: ChatSnapshot, exchange: Exchange, cause: ChatError | None
-    ) -> ChatSnapshot:
-        if cause is None or isinstance(cause, TruncatedStreamError):
-            cause = exchange.breakage() or cause
-        error = stream_error(snapshot, cause)
-        if exchange.ending == "stopped" and isinstance(error, TruncatedStreamError):
-            return ended(with_frame(snapshot, last_turn_aborted=True), None)
-        return ended(snapshot, error and after_event(error, self.received.count))
+def _rules(exchange: Exchange) -> Rules:
+    if exchange.notes:
+        return read_rules(exchange.notes)
+    # A chat that left no notes checked the head, and dropped a bad response at its first read.
+    was_dropped = exchange.ending == "stopped" and exchange.is_timed and len(exchange.reads) <= 1
+    return Rules(
+        require_protocol_header=was_dropped and bool(header_faults(exchange.headers or {}))
+    )

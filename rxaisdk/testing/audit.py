@@ -1,130 +1,161 @@
 """Judging one response as the reference would.
 
-This is the client's own parser and reducer, with a listener for all that they tolerate. Only
-the rules that the client has no reason to know are added here.
+This is the client's own parser and fold, with a listener for all that they tolerate. Only the
+rules that the client has no reason to know are added here.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 from ..protocol import (
     AppendPartEvent,
     ChatError,
-    ChatLimitError,
-    ChatSnapshot,
     ErrorEvent,
     FileUIPart,
     SteeringMessageUIPart,
     TextEndEvent,
-    UIMessage,
     UIStreamEvent,
-    apply_event,
 )
+from ..protocol.model.errors import TooDeepError
 from ..protocol.model.json_text import levels
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.model.text import excerpt
 from ..protocol.model.tolerance import report_tolerated
-from ..protocol.reduce.apply import expecting_response, unfinished_parts
-from ..protocol.wire.http_head import (
-    content_type_error,
-    http_error,
-    is_success,
-    protocol_header_error,
-)
+from ..protocol.response.fold import loose_ends
+from ..protocol.response.inputs import Opened, Posted, Rules
+from ..protocol.response.read import Reading
+from ..protocol.wire.http_head import MAX_ERROR_BODY, header_faults, http_error, is_success
 from ..protocol.wire.other_formats import no_events_error, recognise
 from ..protocol.wire.sse import EventParser, LineSplitter
-from ..recording import Exchange
 from .report import Finding, Severity
 
 _FIELD = re.compile(r"(data|event|id|retry|)(:|$)")
-_AT_ONCE_SECONDS = 0.002
+_MOST_FINDINGS = 1000
+_REFUSED = {
+    401: "The route wants credentials: send its cookie or its Authorization header.",
+    403: "The route wants other credentials, or an Origin header of its own site.",
+    404: "Check the URL, and whether the route wants the id of a chat that exists.",
+    405: "Check the URL: this one takes no POST.",
+    429: "The route is limiting requests: wait, and try again.",
+}
+_REFUSED_BODY = (
+    "The route may want fields of its own in the body, UUIDs, or the last message alone."
+)
 
 
 class Audit:
-    """`run` fills `findings`."""
+    """Call `open`, `feed` until `is_over`, and `close`. They fill `findings`."""
 
-    def __init__(self, messages: Iterable[UIMessage], response: int = 1) -> None:
+    def __init__(self, posted: Posted, response: int = 1) -> None:
         self.findings: list[Finding] = []
-        self.snapshot = expecting_response(ChatSnapshot(messages), in_turn=True)
+        self.reading = Reading(posted, Rules(skips_unknown_calls=True))
         self.is_over = False
-        """A limit has been passed, and the rest cannot be read."""
+        """The rest cannot be read, or is not worth it."""
+        self.is_judged = False
+        """There was a stream to judge."""
         self._response = response
+        self._head = Opened()
+        self._error_body = bytearray()
         self._severity: Severity = "error"
         self._first_stray: str | None = None
         self._in_stray_run = False
         self._parser = EventParser(self._on_event, self._on_error, DEFAULT_LIMITS)
-        self._lines = LineSplitter(self._on_line, self._on_limit, DEFAULT_LIMITS)
+        self._lines = LineSplitter(self._on_lines, self._on_limit, DEFAULT_LIMITS)
 
     @property
     def event_count(self) -> int:
         return self._parser.count
 
-    def run(self, exchange: Exchange) -> None:
-        if self._check_head(exchange):
-            with report_tolerated(self._reject):
-                for _, data in exchange.reads:
-                    if not self.is_over:
-                        self._lines.feed(data)
-                self._check_last_event()
-            self._check_ending(exchange)
-
-    def _add(self, severity: Severity, event: int | None, problem: str, fix: str) -> None:
+    def add(self, severity: Severity, event: int | None, problem: str, fix: str) -> None:
         finding = Finding(severity, event, problem, fix, self._response)
-        if finding not in self.findings[-1:]:
-            self.findings.append(finding)
+        if finding in self.findings[-1:] or len(self.findings) > _MOST_FINDINGS:
+            return
+        if len(self.findings) == _MOST_FINDINGS:
+            self.is_over, problem = True, f"the check stops after {_MOST_FINDINGS:,} findings"
+            finding = Finding("error", event, problem, "Mend those first.", self._response)
+        self.findings.append(finding)
+
+    def open(self, status_code: int | None, headers: Mapping[str, str] | None) -> None:
+        self._head = Opened(status_code or 200, headers)
+        self.reading.step(self._head)
+        self.is_judged = is_success(self._head.status_code)
+        if self.is_judged and headers is not None:
+            for fault in header_faults(headers):  # Proxies and other clients look at these.
+                self._add_error("warning", None, fault)
+
+    def feed(self, data: bytes) -> None:
+        if self.is_judged:
+            with report_tolerated(self._reject):
+                self._lines.feed(data)
+        else:
+            self._error_body += data[:MAX_ERROR_BODY]
+            self.is_over = len(self._error_body) >= MAX_ERROR_BODY
+
+    def close(self, breakage: ChatError | None) -> None:
+        if not self.is_judged:
+            return self._blame_status()
+        with report_tolerated(self._reject):
+            self._check_last_event()
+        if not self._parser.count and not self.is_over:
+            # useChat would show nothing and report success, which is no acceptance.
+            self.findings = [finding for finding in self.findings if finding.event is None]
+            return self._add_error("error", None, self._no_events(breakage))
+        if breakage:
+            self.add("warning", None, str(breakage), "Catch failures and send an `error` chunk.")
+        for problem, fix in loose_ends(self.reading.snapshot):
+            self.add("warning", None, problem, fix)
+
+    def _blame_status(self) -> None:
+        status, headers = self._head
+        error = http_error(status, headers or {}, bytes(self._error_body))
+        if 400 <= status < 500:
+            fix = _REFUSED.get(status, _REFUSED_BODY)
+            self.add("error", None, f"the request was refused: {error}", fix)
+        else:
+            fix = "See the server's log." if status >= 500 else "Check the URL, or log in first."
+            self.add("error", None, str(error), fix)
+
+    def _no_events(self, breakage: ChatError | None) -> ChatError:
+        if stray := self._first_stray:
+            return recognise(stray) or no_events_error(stray)
+        problem = f"the response has no events{f': {breakage}' if breakage else ''}"
+        return ChatError(problem, fix="Send each chunk as `data: {...}` and a blank line.")
 
     def _reject(self, problem: str, fix: str) -> None:
-        self._add(self._severity, self._parser.count, problem, fix)
+        self.add(self._severity, self._parser.count, problem, fix)
 
     def _add_error(self, severity: Severity, event: int | None, error: ChatError) -> None:
-        problem = re.sub(r"^Event \d+: ", "", str(error))
-        self._add(severity, event, problem, getattr(error, "fix", "") or "Send less.")
+        self.add(severity, event, error.problem, error.fix or "Send less.")
 
-    def _check_head(self, exchange: Exchange) -> bool:
-        status, headers = exchange.status_code, exchange.headers
-        if status is None and exchange.error:
-            self._add(
-                "error", None, str(exchange.breakage()), "Check the URL and the server's log."
-            )
-            return False
-        if status is not None and not is_success(status):
-            self._add_error("error", None, http_error(status, headers or {}, exchange.body))
-            return False
-        if headers is not None:  # useChat looks at neither, but proxies and other clients do.
-            for error in content_type_error(headers, b""), protocol_header_error(headers):
-                if error:
-                    self._add("warning", None, str(error).split(". ")[0], error.fix.split(". ")[0])
-        return True
-
-    def _on_line(self, line: str) -> None:
-        if _FIELD.match(line):
-            self._in_stray_run = self._in_stray_run and not line
-            return self._parser.feed(line)
-        if not self._in_stray_run:
-            self._in_stray_run, self._first_stray = True, self._first_stray or line
-            problem = f"a line that is not SSE is skipped: {excerpt(line)}"
-            self._add("warning", self._parser.count + 1, problem, "Start the line with `data: `.")
+    def _on_lines(self, lines: list[str]) -> None:
+        for line in lines:
+            if _FIELD.match(line):
+                self._in_stray_run = self._in_stray_run and not line
+                self._parser.feed((line,))
+            elif not self._in_stray_run:
+                self._in_stray_run, self._first_stray = True, self._first_stray or line
+                problem = f"a line that is not SSE is skipped: {excerpt(line)}"
+                self.add(
+                    "warning", self._parser.count + 1, problem, "Start the line with `data: `."
+                )
 
     def _on_limit(self, error: ChatError) -> None:
-        self.is_over = True
-        self._add_error("error", self._parser.count + 1, error)
+        if not self.is_over:
+            self.is_over = True
+            self._add_error("error", self._parser.count + 1, error)
 
     def _on_error(self, error: ChatError) -> None:
-        is_ours = isinstance(error, ChatLimitError) and "max_depth" in str(error)
+        is_ours = isinstance(error, TooDeepError)
         self._add_error("warning" if is_ours else self._severity, error.event_number, error)
 
     def _on_event(self, event: UIStreamEvent) -> None:
         for problem, fix in _unneeded_rules(event, self._parser.text):
             self._reject(problem, fix)
-        try:
-            self.snapshot = apply_event(self.snapshot, event)
-        except ChatError as error:
-            self._on_error(error.at_event(self._parser.count))
+        self.reading.step(event)
         if isinstance(event, ErrorEvent):
             self._severity = "warning"  # The reference reads no further.
-            self._reject(
-                f"the server reports an error: {excerpt(event.error_text)}", "See its log."
-            )
+            problem = f"the server reports an error: {excerpt(event.error_text)}"
+            self._reject(problem, "See its log.")
 
     def _check_last_event(self) -> None:
         self._severity = "warning"  # The reference drops an event that has no blank line after it.
@@ -133,30 +164,8 @@ class Audit:
             self._lines.close()
             self._parser.close()
         if self._parser.count > count:
-            self._reject(
-                "the last event has no blank line, so it is dropped", 'End it with "\\n\\n".'
-            )
-
-    def _check_ending(self, exchange: Exchange) -> None:
-        progress = self.snapshot._progress
-        if self._first_stray and not self._parser.count:
-            # useChat would show nothing and report success, which is no acceptance.
-            self.findings = [finding for finding in self.findings if finding.event is None]
-            error = recognise(self._first_stray) or no_events_error(self._first_stray)
-            return self._add_error("error", None, error)
-        if broken := exchange.breakage():
-            self._add("warning", None, str(broken), "Catch failures and send an `error` chunk.")
-        if not (progress.finished or progress.failure):
-            self._add("warning", None, "no `finish` came", 'End with {"type": "finish"}.')
-        if not (progress.failure or self.snapshot.last_turn_aborted):
-            for name in unfinished_parts(self.snapshot):
-                self._add(
-                    "warning", None, f"{excerpt(name)} is never closed", "Send its end chunk."
-                )
-        times = [time for time, _ in exchange.reads]
-        if exchange.is_timed and self._parser.count > 3 and times[-1] - times[0] < _AT_ONCE_SECONDS:
-            fix = "Flush after each event, and turn off buffering and compression in any proxy."
-            self._add("warning", None, "the whole body arrived at once", fix)
+            problem = "the last event has no blank line, so it is dropped"
+            self._reject(problem, 'End it with "\\n\\n".')
 
 
 def _unneeded_rules(event: UIStreamEvent, text: str) -> Iterator[tuple[str, str]]:

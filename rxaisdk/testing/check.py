@@ -1,50 +1,58 @@
 """Will `useChat` accept this backend's stream? Every fault, with its fix."""
 
 import asyncio
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.response import GRACE_SECONDS
-from ..chat.transport import as_chat_error, close_body, lowercase
-from ..protocol import TextUIPart, UIMessage
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.wire.http_head import MAX_ERROR_BODY, is_success
+from ..chat import ChatRequest, ChatTransport
+from ..chat.controller import random_id
+from ..chat.reading import BodyReader
+from ..chat.transport import as_chat_error, lowercase
+from ..protocol import ChatConnectionError, TextUIPart, UIMessage
+from ..protocol.model.messages import as_messages
+from ..protocol.response.fold import Stage
+from ..protocol.response.inputs import Posted
+from ..protocol.wire.sse import Item, as_reads
 from ..recording import Exchange, Recording
 from .audit import Audit
-from .report import CheckReport
+from .report import CheckReport, Finding
+
+_AT_ONCE_SECONDS = 0.002
+_NO_RESPONSE = "Check the URL and the server's log."
 
 
 def check_stream(
-    source: bytes | Iterable[bytes] | Recording,
+    source: bytes | Iterable[Item] | Recording,
     *,
     messages: Iterable[UIMessage] = (),
     headers: Mapping[str, str] | None = None,
     status_code: int | None = None,
 ) -> CheckReport:
-    """Check a response's body, or each response of a recording.
+    """Check a response, or each response of a recording.
 
-    `messages` is the transcript that was posted, which a continuation builds on. The head is
-    checked if it is given.
+    Args:
+        source: A body's bytes, whole or in pieces; its chunks as dicts or events; or a recording.
+        messages: The transcript that was posted, which a continuation builds on.
+        headers: The response's headers, to check them too.
+        status_code: Its status, likewise.
     """
-    if isinstance(source, str):
-        raise TypeError("check_stream takes bytes: pass response.content, not response.text")
+    history = as_messages(messages)
     if not isinstance(source, Recording):
-        reads = [(0.0, data) for data in ([source] if isinstance(source, bytes) else source)]
-        head = None if headers is None else lowercase(headers)
-        source = Recording((Exchange(status_code=status_code, headers=head, reads=reads),))
+        audit = Audit(Posted(history))
+        audit.open(status_code, None if headers is None else lowercase(headers))
+        _feed(audit, as_reads(source))
+        audit.close(None)
+        return _report([audit])
     audits = []
     for number, exchange in enumerate(source.exchanges, 1):
         # A resume may start anywhere in a stream, so it cannot be judged alone.
         if not exchange.is_resume:
-            posted = exchange.request.messages if exchange.request else ()
-            audit = Audit(posted or messages, number)
-            audit.run(exchange)
-            audits.append(audit)
-            messages = audit.snapshot.messages
-    findings = tuple(finding for audit in audits for finding in audit.findings)
-    return CheckReport(findings, sum(audit.event_count for audit in audits))
+            request = exchange.request or ChatRequest("")
+            posted = Posted(request.messages or history, request.trigger, request.message_id)
+            audits.append(audit := Audit(posted, number))
+            _check_exchange(audit, exchange)
+            history = audit.reading.snapshot.messages
+    return _report(audits)
 
 
 async def check_transport(
@@ -52,36 +60,93 @@ async def check_transport(
     messages: Iterable[UIMessage] | str = "Hello",
     *,
     extra_body: Mapping[str, Any] | None = None,
+    id: str | None = None,
 ) -> CheckReport:
-    """Post a transcript, or one user message, and check the response and its timing."""
+    """Make one request, and check the response and its timing.
+
+    Args:
+        transport: The route.
+        messages: The transcript to post, or the text of one user message.
+        extra_body: Fields to add to the request's body.
+        id: The chat's id. By default a new one.
+    """
     if isinstance(messages, str):
-        messages = [UIMessage("check-message", "user", [TextUIPart(messages)])]
-    request = ChatRequest(f"check-{os.urandom(4).hex()}", messages, extra_body=extra_body or {})
-    exchange = Exchange(request, is_timed=True)
+        messages = [UIMessage(random_id(), "user", [TextUIPart(messages)])]
+    request = ChatRequest(id or random_id(), messages, extra_body=extra_body or {})
+    audit = Audit(Posted(request.messages))
     async with transport:
         try:
-            await _capture(await transport.send(request), exchange)
+            response = await transport.send(request)
         except Exception as error:
-            exchange.ending, exchange.error = "broken", str(as_chat_error(error))
-    return check_stream(Recording((exchange,)))
+            audit.add("error", None, str(as_chat_error(error)), _NO_RESPONSE)
+            return _report([audit])
+        audit.open(response.status_code, response.headers)
+        reader = BodyReader()
+        watch = _Watch(audit, reader)
+        breakage = await reader.read(response.body, watch)
+    lingered = ChatConnectionError("the response stays open after its last event")
+    audit.close(lingered if reader.has_lingered else breakage)
+    _check_pace(audit, watch.times)
+    return _report([audit])
 
 
-async def _capture(response: ChatResponse, exchange: Exchange) -> None:
-    exchange.status_code, exchange.headers = response.status_code, response.headers
-    clock, size = asyncio.get_running_loop().time, 0
-    room = DEFAULT_LIMITS.max_response_bytes if is_success(response.status_code) else MAX_ERROR_BODY
-    try:
-        async with asyncio.timeout(None) as deadline:
-            async for data in response.body:
-                exchange.reads.append((clock(), data))
-                size += len(data)
-                if size > room:
-                    break
-                if data.rstrip().endswith(b"[DONE]") and deadline.when() is None:
-                    deadline.reschedule(clock() + GRACE_SECONDS)
-    except TimeoutError:
-        if not deadline.expired():
-            raise
-        exchange.ending, exchange.error = "broken", "the response stays open after [DONE]"
-    finally:
-        await close_body(response.body)
+class _Watch:
+    """Feeds an audit as the body arrives, and notes when its first and last reads did."""
+
+    def __init__(self, audit: Audit, reader: BodyReader) -> None:
+        self.is_over = False
+        self.times: list[float] = []
+        self._audit, self._reader = audit, reader
+        self._follow()
+
+    def feed(self, data: bytes) -> None:
+        self.times[1:] = [asyncio.get_running_loop().time()]
+        self._audit.feed(data)
+        self._follow()
+
+    def _follow(self) -> None:
+        self.is_over = self._audit.is_over
+        if self._audit.reading.fold.stage is Stage.CLOSING:
+            self._reader.expect_close()
+
+
+def _feed(audit: Audit, reads: Iterable[bytes]) -> None:
+    for data in reads:
+        audit.feed(data)
+        if audit.is_over:
+            break
+
+
+def _check_exchange(audit: Audit, exchange: Exchange) -> None:
+    breakage = exchange.breakage()
+    if exchange.ending == "missing":
+        return audit.add("warning", None, str(breakage), "Export the file again, with content.")
+    if breakage and exchange.status_code is None and not exchange.reads:
+        return audit.add("error", None, str(breakage), _NO_RESPONSE)
+    audit.open(exchange.status_code, exchange.headers)
+    _feed(audit, (data for _, data in exchange.reads))
+    if exchange.ending == "stopped" and audit.is_judged and not audit.event_count:
+        audit.is_judged = False
+        return audit.add("warning", None, "the client stopped before any event", "Let it run.")
+    audit.close(breakage)
+    if exchange.is_timed:
+        _check_pace(audit, [time for time, _ in exchange.reads])
+
+
+def _check_pace(audit: Audit, times: Sequence[float]) -> None:
+    if audit.event_count > 3 and times[-1] - times[0] < _AT_ONCE_SECONDS:
+        fix = "Flush after each event, and turn off buffering and compression in any proxy."
+        audit.add("warning", None, "the whole body arrived at once", fix)
+
+
+def _report(audits: list[Audit]) -> CheckReport:
+    findings = [finding for audit in audits for finding in audit.findings]
+    count = sum(audit.event_count for audit in audits)
+    if not count and all(finding.severity != "error" for finding in findings):
+        problem = "the file has no response with events in it, so nothing was checked"
+        findings.append(Finding("error", None, problem, "Save or export a whole response."))
+    is_judged = any(audit.is_judged for audit in audits) and not any(
+        not audit.is_judged and any(f.severity == "error" for f in audit.findings)
+        for audit in audits
+    )
+    return CheckReport(tuple(findings), count, is_judged)

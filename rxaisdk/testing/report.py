@@ -32,23 +32,29 @@ class CheckReport:
 
     findings: tuple[Finding, ...]
     event_count: int
+    is_judged: bool = True
+    """False if there was no stream to judge: a refused request, or a body that a file lacks."""
 
     @property
     def errors(self) -> tuple[Finding, ...]:
+        """What `useChat` rejects, or what kept the stream from being read."""
         return tuple(finding for finding in self.findings if finding.severity == "error")
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
+        """What it accepts, but is likely a mistake."""
         return tuple(finding for finding in self.findings if finding.severity == "warning")
 
     @property
     def ok(self) -> bool:
+        """Whether there is no error."""
         return not self.errors
 
     def __bool__(self) -> bool:
         return self.ok
 
     def summary(self) -> str:
+        """The counts of events, errors and warnings, on one line."""
         counts = {
             "event": self.event_count,
             "error": len(self.errors),
@@ -57,6 +63,7 @@ class CheckReport:
         return ", ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
 
     def to_json(self) -> dict[str, Any]:
+        """The report as JSON: `ok`, `events` and `findings`."""
         findings = [attrs.asdict(finding) for finding in self.findings]
         return {"ok": self.ok, "events": self.event_count, "findings": findings}
 

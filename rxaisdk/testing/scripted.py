@@ -8,9 +8,8 @@ from typing import Any
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import close_body
 from ..protocol import ChatError, DoneEvent, UIStreamEvent
-from ..protocol.model.json_values import dumps
 from ..protocol.wire.http_head import STREAM_HEADERS
-from ..protocol.wire.sse import encode_event, frame
+from ..protocol.wire.sse import DONE, encode_item
 
 Item = UIStreamEvent | Mapping[str, Any] | bytes | Exception
 Turn = Iterable[Item] | AsyncIterable[Item] | bytes | ChatResponse | None
@@ -69,11 +68,8 @@ async def _body(turn: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator[by
         async for item in items:
             if isinstance(item, Exception):
                 raise item
-            if isinstance(item, Mapping):
-                yield frame(dumps(item))
-            else:
-                yield item if isinstance(item, bytes) else encode_event(item)
+            yield encode_item(item)
     finally:
         await close_body(items)
     if not isinstance(item, (DoneEvent, bytes)):
-        yield encode_event(DoneEvent())
+        yield DONE

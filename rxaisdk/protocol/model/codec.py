@@ -5,23 +5,26 @@ serves every wire class. It reads all that it needs from the fields' annotations
 """
 
 import functools
-import types
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, NewType, TypeVar, Union, get_args, get_origin
+from enum import StrEnum
+from types import UnionType
+from typing import Any, ClassVar, Literal, NewType, TypeVar, get_args, get_origin
 
 import attrs
 import cattrs
 
 from .errors import ChatProtocolError
-from .json_values import copy_json
+from .json_values import copy_json, freeze
 from .text import excerpt
 from .tolerance import tolerate
 from .user_types import exactly
-from .value import NO_EXTRA, Value, new, value
+from .value import NO_EXTRA, Value, holds_json, new, value, without_none
 
 W = TypeVar("W", bound="WireValue")
 
 ProviderMetadata = NewType("ProviderMetadata", dict[str, Any])
+
+_SCALARS = (str, int, bool)
 
 OFF_WIRE = {"off_wire": True}
 """Marks a field that has no key of its own, since it is spelled in `type`."""
@@ -37,7 +40,13 @@ class WireValue(Value):
     extra: Mapping[str, Any] = attrs.field(default=NO_EXTRA, kw_only=True, metadata=OFF_WIRE)
     """Keys that have no field, and meaningful nulls. They go back out as they came."""
 
-    _aliases: ClassVar[Mapping[str, str]] = {}
+    _aliases: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+
+    @classmethod
+    def __attrs_init_subclass__(cls) -> None:
+        for field in attrs.fields(cls):
+            if not _has_exact_hook(without_none(field.type)):
+                raise TypeError(f"{cls.__name__}.{field.name}: {field.type} has no exact hook")
 
     def to_json(self) -> dict[str, Any]:
         """The wire form, as a new dict that shares nothing with this value."""
@@ -108,12 +117,6 @@ def invalid(what: str, error: ValueError) -> ChatProtocolError:
     )
 
 
-def _without_none(annotation: Any) -> Any:
-    if get_origin(annotation) in (Union, types.UnionType):
-        return next(option for option in get_args(annotation) if option is not type(None))
-    return annotation
-
-
 class _Reader:
     """Reads one wire class. It takes `data` without the `type` that chose the class."""
 
@@ -126,7 +129,7 @@ class _Reader:
         self._required_count = len(self._required)
         # For each key: the field's name, its type, and 1 if it is required.
         self._table: dict[str, tuple[Any, Any, int]] = {
-            key: (name, _without_none(self._fields[name].type), int(is_required))
+            key: (name, without_none(self._fields[name].type), int(is_required))
             for name, (key, is_required) in _keys(cls).items()
         }
 
@@ -141,15 +144,19 @@ class _Reader:
             except KeyError:
                 name, annotation, is_required = _UNKNOWN_KEY
             missing -= is_required
-            if type(item) is annotation or (annotation is Any and item is not None):
+            if type(item) is annotation:
                 state[name] = item
+            elif annotation is Any and item is not None:
+                state[name] = freeze(item)
             else:
                 problems += self._convert(state, key, item)
-        if missing or problems:
+        if missing or problems or "extra" in state:
             for key in self._required:
                 problems += () if key in data else self._fill_in(state, key)
             if problems:
                 raise FieldError(problems)
+            if "extra" in state:
+                state["extra"] = freeze(state["extra"])
         return instance
 
     def _convert(self, state: dict[str, Any], key: str, item: Any) -> Problems:
@@ -169,7 +176,8 @@ class _Reader:
 
     def _fill_in(self, state: dict[str, Any], key: str) -> Problems:
         name, extra = self._required[key], state.get("extra", {})
-        if (alias := self._cls._aliases.get(key)) and type(extra.get(alias)) is str:
+        aliases = self._cls._aliases.get(key, ())
+        if alias := next((each for each in aliases if type(extra.get(each)) is str), None):
             tolerate(f"`{alias}` stands in place of `{key}`", f"Rename it to `{key}`.")
             state[name] = extra.pop(alias)
         elif self._fields[name].type is Any:
@@ -223,7 +231,19 @@ def _structure_provider_metadata(data: Any, _: Any) -> Any:
             "provider metadata has a value that is not an object",
             'Nest it under a provider\'s name: {"acme": {"key": 1}}.',
         )
-    return data
+    return freeze(data)
+
+
+def _has_exact_hook(annotation: Any) -> bool:
+    """Whether a hook below reads it. For any other, cattrs' own would take "1.5" for a number."""
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is tuple:
+        return _has_exact_hook(members[0])
+    if origin is UnionType:
+        return all(isinstance(cls, type) and issubclass(cls, WireValue) for cls in members)
+    if origin is None and isinstance(annotation, type) and annotation is not Any:
+        return annotation in _SCALARS or issubclass(annotation, (WireValue, StrEnum))
+    return origin is Literal or holds_json(annotation)
 
 
 def _is_generic(origin: Any) -> Callable[[Any], bool]:
@@ -231,9 +251,11 @@ def _is_generic(origin: Any) -> Callable[[Any], bool]:
 
 
 converter = cattrs.BaseConverter()
-for _scalar in (str, int, bool):
+for _scalar in _SCALARS:
     converter.register_structure_hook(_scalar, exactly)
-converter.register_structure_hook_func(_is_generic(dict), lambda data, _: exactly(data, dict))
+converter.register_structure_hook_func(
+    _is_generic(dict), lambda data, _: freeze(exactly(data, dict))
+)
 converter.register_structure_hook_func(_is_generic(Literal), _structure_literal)
 converter.register_structure_hook(ProviderMetadata, _structure_provider_metadata)
 converter.register_structure_hook_factory(_is_generic(tuple), _tuple_hook)

@@ -10,12 +10,9 @@ ChatError
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 from .text import excerpt
-
-if TYPE_CHECKING:
-    from .messages import UIMessage
 
 
 class ChatError(Exception):
@@ -24,28 +21,39 @@ class ChatError(Exception):
     event_number: int | None = None
     """The event at fault, counted from 1 in its response."""
 
-    partial_message: "UIMessage | None" = None
-    """From `read_message` and `scan_snapshots`: what had arrived before the failure."""
+    partial_message: Any = None  # Not annotated as what it is, since messages import errors.
+    """From `read_message` and `scan_snapshots`: the `UIMessage` that had arrived."""
+
+    def __init__(self, message: str = "", *more: object, fix: str = "") -> None:
+        super().__init__(message, *more)
+        self.problem = message
+        """The message, without the event's number."""
+        self.fix = fix
+        """What the server's author should change, if that is known."""
 
     def at_event(self, number: int) -> Self:
         """Name the event at fault, unless one is named already."""
+        return self._place(number, f"Event {number}")
+
+    def after_event(self, count: int) -> Self:
+        """Say how far the stream had come, unless an event is named already."""
+        return self._place(count, f"After event {count}" if count else "Before any event")
+
+    def _place(self, number: int, place: str) -> Self:
         if self.event_number is None:
-            self.event_number = number
-            self.args = (f"Event {number}: {self}",)
+            self.event_number, self.args = number, (f"{place}: {self}",)
         return self
 
 
 class ChatProtocolError(ChatError):
     """The response is not a valid UI message stream."""
 
-    def __init__(self, message: str, *, fix: str = "") -> None:
-        super().__init__(message)
-        self.fix = fix
-        """What the server's author should change."""
-
 
 class ChatHttpError(ChatProtocolError):
-    """The server answered with a status other than 2xx."""
+    """The server answered with a `status_code` other than 2xx. `body` has up to 64 KiB of it."""
+
+    retry_after = 0.0
+    """The seconds that its Retry-After header asked to wait."""
 
     def __init__(
         self,
@@ -55,7 +63,7 @@ class ChatHttpError(ChatProtocolError):
         headers: Mapping[str, str] | None = None,
         body: str = "",
     ) -> None:
-        super().__init__(message, fix="Answer with status 200.")
+        super().__init__(message)
         self.status_code = status_code
         self.headers = dict(headers or {})
         self.body = body
@@ -81,11 +89,15 @@ class ChatValueError(ChatError, ValueError):
     """A JSON value does not fit the type that was asked for."""
 
 
-# These are not exported: they tell the controller what is worth reconnecting after.
+# These are not exported: they tell the chat what to try again, and `check` whom to blame.
 
 
 class TruncatedStreamError(ChatProtocolError):
     """The body closed early. Without chunked encoding, a cut connection looks like this."""
+
+
+class TooDeepError(ChatLimitError):
+    """`Limits.max_depth` was passed. The reference has no such limit."""
 
 
 class UnreachableError(ChatConnectionError):

@@ -7,7 +7,7 @@ import attrs
 
 from .codec import KEEPS_NULL, OFF_WIRE, ProviderMetadata, WireValue
 from .parts import Citation, NamedData, RunningToolResult, UIPart
-from .value import value
+from .value import copied_on_read, value
 
 FinishReason = Literal[
     "stop", "length", "content-filter", "tool-calls", "error", "interrupted", "other"
@@ -16,6 +16,8 @@ FinishReason = Literal[
 
 @value
 class StartEvent(WireValue):
+    """A response begins. It may name the message."""
+
     type: ClassVar[str] = "start"
     message_id: str | None = None
     message_metadata: Any = None
@@ -23,12 +25,16 @@ class StartEvent(WireValue):
 
 @value
 class MessageMetadataEvent(WireValue):
+    """More metadata, to merge into the message's."""
+
     type: ClassVar[str] = "message-metadata"
     message_metadata: Any
 
 
 @value
 class FinishEvent(WireValue):
+    """The response is complete."""
+
     type: ClassVar[str] = "finish"
     finish_reason: FinishReason | None = None
     message_metadata: Any = None
@@ -36,16 +42,20 @@ class FinishEvent(WireValue):
 
 @value
 class AbortEvent(WireValue):
+    """The server has stopped the response."""
+
     type: ClassVar[str] = "abort"
     reason: str | None = None
 
 
 class _WithErrorText(WireValue):
-    _aliases: ClassVar[Mapping[str, str]] = {"errorText": "error"}
+    _aliases: ClassVar[Mapping[str, tuple[str, ...]]] = {"errorText": ("error", "error_text")}
 
 
 @value
 class ErrorEvent(_WithErrorText):
+    """The server reports a failure. The message ends here."""
+
     type: ClassVar[str] = "error"
     error_text: str
 
@@ -59,11 +69,15 @@ class DoneEvent(WireValue):
 
 @value
 class StartStepEvent(WireValue):
+    """A call to the model begins."""
+
     type: ClassVar[str] = "start-step"
 
 
 @value
 class FinishStepEvent(WireValue):
+    """A call to the model has ended."""
+
     type: ClassVar[str] = "finish-step"
     running_tool_results: tuple[RunningToolResult, ...] | None = None
     late_tool_call_ids: tuple[str, ...] | None = None
@@ -78,6 +92,8 @@ class ResetStepEvent(WireValue):
 
 @value
 class TextStartEvent(WireValue):
+    """A text part opens, under `id`."""
+
     type: ClassVar[str] = "text-start"
     id: str
     provider_metadata: ProviderMetadata | None = None
@@ -85,6 +101,8 @@ class TextStartEvent(WireValue):
 
 @value
 class TextDeltaEvent(WireValue):
+    """More text for the part `id`."""
+
     type: ClassVar[str] = "text-delta"
     id: str
     delta: str
@@ -93,6 +111,8 @@ class TextDeltaEvent(WireValue):
 
 @value
 class TextEndEvent(WireValue):
+    """The text part `id` is complete."""
+
     type: ClassVar[str] = "text-end"
     id: str
     citations: tuple[Citation, ...] | None = None
@@ -101,6 +121,8 @@ class TextEndEvent(WireValue):
 
 @value
 class ReasoningStartEvent(WireValue):
+    """A reasoning part opens, under `id`."""
+
     type: ClassVar[str] = "reasoning-start"
     id: str
     provider_metadata: ProviderMetadata | None = None
@@ -108,6 +130,8 @@ class ReasoningStartEvent(WireValue):
 
 @value
 class ReasoningDeltaEvent(WireValue):
+    """More reasoning for the part `id`."""
+
     type: ClassVar[str] = "reasoning-delta"
     id: str
     delta: str
@@ -116,6 +140,8 @@ class ReasoningDeltaEvent(WireValue):
 
 @value
 class ReasoningEndEvent(WireValue):
+    """The reasoning part `id` is complete."""
+
     type: ClassVar[str] = "reasoning-end"
     id: str
     provider_metadata: ProviderMetadata | None = None
@@ -134,6 +160,8 @@ class ToolCallEvent(WireValue):
 
 @value
 class ToolInputStartEvent(ToolCallEvent):
+    """A tool call opens, and its input will stream."""
+
     type: ClassVar[str] = "tool-input-start"
     tool_name: str
     title: str | None = None
@@ -142,6 +170,8 @@ class ToolInputStartEvent(ToolCallEvent):
 
 @value
 class ToolInputDeltaEvent(WireValue):
+    """More of the text of a call's input."""
+
     type: ClassVar[str] = "tool-input-delta"
     tool_call_id: str
     input_text_delta: str
@@ -149,6 +179,8 @@ class ToolInputDeltaEvent(WireValue):
 
 @value
 class ToolInputAvailableEvent(ToolCallEvent):
+    """A call's input is complete."""
+
     type: ClassVar[str] = "tool-input-available"
     tool_name: str
     input: Any
@@ -157,6 +189,8 @@ class ToolInputAvailableEvent(ToolCallEvent):
 
 @value
 class ToolInputErrorEvent(ToolCallEvent, _WithErrorText):
+    """The model's input for a call is not valid."""
+
     type: ClassVar[str] = "tool-input-error"
     tool_name: str
     input: Any
@@ -166,6 +200,8 @@ class ToolInputErrorEvent(ToolCallEvent, _WithErrorText):
 
 @value
 class ToolApprovalRequestEvent(WireValue):
+    """The server asks before it runs a call."""
+
     type: ClassVar[str] = "tool-approval-request"
     approval_id: str
     tool_call_id: str
@@ -178,6 +214,8 @@ class ToolApprovalRequestEvent(WireValue):
 
 @value
 class ToolApprovalResponseEvent(WireValue):
+    """An approval has been answered on the server."""
+
     type: ClassVar[str] = "tool-approval-response"
     approval_id: str
     approved: bool
@@ -188,6 +226,8 @@ class ToolApprovalResponseEvent(WireValue):
 
 @value
 class ToolOutputAvailableEvent(ToolCallEvent):
+    """A call's output. If it is `preliminary`, another follows."""
+
     type: ClassVar[str] = "tool-output-available"
     output: Any
     preliminary: bool | None = None
@@ -195,12 +235,16 @@ class ToolOutputAvailableEvent(ToolCallEvent):
 
 @value
 class ToolOutputErrorEvent(ToolCallEvent, _WithErrorText):
+    """A call has failed."""
+
     type: ClassVar[str] = "tool-output-error"
     error_text: str
 
 
 @value
 class ToolOutputDeniedEvent(WireValue):
+    """A call was not run, since its approval was denied."""
+
     type: ClassVar[str] = "tool-output-denied"
     tool_call_id: str
 
@@ -236,6 +280,10 @@ class UnknownStreamEvent(WireValue):
     type: str
 
 
+copied_on_read(ToolInputAvailableEvent, "input")
+copied_on_read(ToolInputErrorEvent, "input")
+copied_on_read(ToolApprovalRequestEvent, "approval_descriptor", "input_schema_input")
+
 UIStreamEvent = (
     StartEvent
     | MessageMetadataEvent
@@ -265,3 +313,4 @@ UIStreamEvent = (
     | AppendPartEvent
     | UnknownStreamEvent
 )
+"""Any event."""

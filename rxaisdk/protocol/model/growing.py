@@ -4,12 +4,10 @@ In place of a string, a streaming part holds a shared `_buffer` and a `_count` o
 The copy inside a draft has no count: it grows with the buffer, and is never handed out.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-from .json_values import copy_json
 from .text import TextBuffer
-from .value import V, Value, build
+from .value import V, build
 
 
 def streaming(part: V, field: str, errors: str, without: str = "") -> V:
@@ -37,18 +35,3 @@ class Buffered:
         if part is None or "_buffer" not in (state := part.__dict__):
             return None
         return state["_buffer"].read(state.get("_count"))
-
-
-def copied_on_read(
-    cls: type[Value], field: str, otherwise: Callable[[Any], Any] | None = None
-) -> None:
-    """Hand each reader its own copy of `field`: servers sign it, so it must not change."""
-    default = getattr(cls, field)
-
-    def read(instance: Value) -> Any:
-        if otherwise and field not in instance.__dict__:
-            return otherwise(instance)
-        stored = instance.__dict__.get(field, default)
-        return stored if stored is default else copy_json(stored)
-
-    setattr(cls, field, property(read))

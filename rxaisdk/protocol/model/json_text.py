@@ -2,12 +2,13 @@
 
 import bisect
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import jiter
 
-from .errors import ChatLimitError
+from .errors import ChatLimitError, TooDeepError
 from .limits import DEFAULT_LIMITS
 from .tolerance import tolerate
 
@@ -42,19 +43,19 @@ def loads(text: str, max_depth: int = DEFAULT_LIMITS.max_depth) -> Any:
 
 
 def _too_deep(max_depth: int) -> ChatLimitError:
-    return ChatLimitError(f"the JSON is nested too deeply (Limits.max_depth is {max_depth})")
+    return TooDeepError(f"the JSON is nested too deeply (Limits.max_depth is {max_depth})")
 
 
 def levels(parsed: Any) -> Iterator[list[Any]]:
     """The objects and arrays in `parsed`, one level of nesting at a time."""
-    level = [parsed] if type(parsed) in (dict, list) else []
+    level = [parsed] if isinstance(parsed, (dict, list)) else []
     while level:
         yield level
         level = [
             child
             for node in level
-            for child in (node.values() if type(node) is dict else node)
-            if type(child) is dict or type(child) is list
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, (dict, list))
         ]
 
 
@@ -70,8 +71,17 @@ def _is_refused(data: bytes) -> bool:
     return False
 
 
+_UNFINISHED_NUMBER = re.compile(r"(\d)(\.|[eE][-+]?)\Z")
+
+
+def _is_in_string(text: str) -> bool:
+    return text.replace("\\\\", "").replace('\\"', "").count('"') % 2 == 1
+
+
 def loads_partial(text: str) -> Any:
     """The value that unfinished JSON spells so far, or None. Never raises."""
+    if (unfinished := _UNFINISHED_NUMBER.search(text, len(text) - 3)) and not _is_in_string(text):
+        text = text[: unfinished.end(1)]  # The parser would drop the whole member.
     data = text.encode("utf-8", "surrogatepass")
     try:
         return _so_far(data)
@@ -87,17 +97,3 @@ def loads_partial(text: str) -> Any:
         return _so_far(data[: refused - 1])
     except ValueError:
         return None
-
-
-def deep_merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
-    """Merge objects at every level. Arrays and scalars are replaced."""
-    merged = base | update
-    for key, item in update.items():
-        if isinstance(item, dict) and isinstance(base.get(key), dict):
-            merged[key] = deep_merge(base[key], item)
-    return merged
-
-
-def same_json(first: Any, second: Any) -> bool:
-    """Equality that does not take `true` for `1`."""
-    return bool(first == second) and repr(first) == repr(second)

@@ -8,11 +8,13 @@ import attrs
 from .codec import WireValue, converter, invalid
 from .errors import ChatLimitError
 from .json_values import copy_json
-from .parts import TextUIPart, UIPart
+from .parts import DataUIPart, StepStartUIPart, TextUIPart, ToolUIPart, UIPart
 from .user_types import structure
 from .value import value
 
 T = TypeVar("T")
+
+STEP_GAP = "\n\n"
 
 
 def _as_tuple(parts: Iterable[UIPart]) -> tuple[UIPart, ...]:
@@ -30,12 +32,33 @@ class UIMessage(WireValue):
 
     @property
     def text(self) -> str:
-        """The text parts, joined."""
-        return "".join([part.text for part in self.parts if isinstance(part, TextUIPart)])
+        """The text parts, joined, with a blank line between the text of different steps."""
+        pieces: list[str] = []
+        gap = ""
+        for part in self.parts:
+            if type(part) is TextUIPart:
+                if text := part.text:
+                    pieces += (gap, text) if gap else (text,)
+                    gap = ""
+            elif pieces and type(part) is StepStartUIPart:
+                gap = STEP_GAP
+        return "".join(pieces)
+
+    def tool_calls(self, name: str | None = None) -> list[ToolUIPart]:
+        """The calls to the tool `name`, or to any tool, in order."""
+        return [p for p in self.parts if type(p) is ToolUIPart and name in (None, p.tool_name)]
+
+    def data(self, name: str) -> list[Any]:
+        """The data of each `data-<name>` part, in order."""
+        return [p.data for p in self.parts if type(p) is DataUIPart and p.name == name]
 
     def metadata_as(self, cls: type[T]) -> T | None:
         """The metadata as `cls`, or None when there is none."""
-        return None if self.metadata is None else structure(self.metadata, cls, "The metadata")
+        return (
+            None
+            if self.metadata is None
+            else structure(copy_json(self.metadata), cls, "The metadata")
+        )
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "UIMessage":
@@ -50,4 +73,7 @@ class UIMessage(WireValue):
 
 def as_messages(messages: Iterable[UIMessage | Mapping[str, Any]]) -> tuple[UIMessage, ...]:
     """A transcript from messages, or from their wire form."""
-    return tuple(m if isinstance(m, UIMessage) else UIMessage.from_json(m) for m in messages)
+    given: tuple[Any, ...] = tuple(messages)
+    if set(map(type, given)) <= {UIMessage}:
+        return given
+    return tuple(m if isinstance(m, UIMessage) else UIMessage.from_json(m) for m in given)

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import attrs
 
 from .codec import KEEPS_NULL, OFF_WIRE, FieldError, ProviderMetadata, WireValue, converter, reader
-from .growing import Buffered, copied_on_read
+from .growing import Buffered
 from .json_text import loads_partial
+from .json_values import copy_json, freeze
 from .media_types import guess_media_type
 from .text import well_formed
 from .user_types import exactly, structure
-from .value import changed, value
+from .value import changed, copied_on_read, value
 
 T = TypeVar("T")
 
@@ -133,7 +134,7 @@ class ToolUIPart(WireValue):
         """The output as `cls`, or None unless there is one. A preliminary output counts."""
         if self.state is not ToolState.OUTPUT_AVAILABLE:
             return None
-        return structure(self.output, cls, f"The output of {self.tool_name!r}")
+        return structure(copy_json(self.output), cls, f"The output of {self.tool_name!r}")
 
     def _input_so_far(self) -> Any:
         text = self.raw_input if "_buffer" in self.__dict__ else None
@@ -216,7 +217,7 @@ class NamedData(WireValue):
 
     def data_as(self, cls: type[T]) -> T:
         """The data as `cls`."""
-        return structure(self.data, cls, f"The data of {self.name!r}")
+        return structure(copy_json(self.data), cls, f"The data of {self.name!r}")
 
     @property
     def type(self) -> str:
@@ -304,8 +305,7 @@ UIPart = (
 for _cls, _field in (TextUIPart, "text"), (ReasoningUIPart, "text"), (ToolUIPart, "raw_input"):
     setattr(_cls, _field, Buffered())
 copied_on_read(ToolUIPart, "input", otherwise=ToolUIPart._input_so_far)
-for _field in "descriptor", "input_schema_input", "extra":
-    copied_on_read(ToolApproval, _field)
+copied_on_read(ToolApproval, "descriptor", "input_schema_input")
 
 _BY_TYPE: dict[str, type[UIPart]] = {
     "text": TextUIPart,
@@ -336,7 +336,7 @@ def read_part(kind: str, data: dict[str, Any]) -> UIPart:
         if kind.startswith("tool-"):
             call = reader(ToolUIPart)(data | {"toolName": kind.removeprefix("tool-")})
             if "toolName" in data:
-                return changed(call, extra={**call.extra, "toolName": data["toolName"]})
+                return changed(call, extra=freeze({**call.extra, "toolName": data["toolName"]}))
             return call
     return UnknownUIPart(kind, extra=data)
 

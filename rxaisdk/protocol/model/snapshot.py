@@ -1,20 +1,19 @@
-"""The state of a chat at one moment."""
+"""The state of a chat at one moment, and the ways to make one snapshot from another."""
 
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import attrs
-
-from ..reduce.draft import Revision
 from .errors import AiStreamError, ChatError
-from .growing import copied_on_read
 from .messages import UIMessage, as_messages
 from .parts import ToolState, ToolUIPart, UIPart
-from .value import Value, new, value
+from .revision import Revision
+from .value import Value, copied_on_read, new, value
 
 
 class ChatStatus(StrEnum):
+    """Where the chat's turn stands."""
+
     SUBMITTED = "submitted"
     """A request is out, and no content has come back."""
     STREAMING = "streaming"
@@ -35,23 +34,40 @@ class PendingApproval(Value):
     descriptor: Any = None
 
 
-copied_on_read(PendingApproval, "input")
+copied_on_read(PendingApproval, "input", "descriptor")
 
 
-@attrs.frozen
-class Frame:
+def is_asking(call: ToolUIPart) -> bool:
+    """Whether `call` waits for the user's yes or no."""
+    is_open = call.state is ToolState.APPROVAL_REQUESTED
+    return is_open and call.approval is not None and not call.approval.is_automatic
+
+
+def pending_approval(call: ToolUIPart) -> PendingApproval:
+    approval = call.approval
+    assert approval
+    names = approval.id, call.tool_call_id, call.tool_name
+    return PendingApproval(
+        *names, call._field("input"), approval.request_reason, approval._field("descriptor")
+    )
+
+
+class Frame(NamedTuple):
     """All that a snapshot shows apart from the reply. Most events leave it as it is."""
 
-    history: tuple[UIMessage, ...]
     status: ChatStatus
     error: ChatError | None
     finish_reason: str | None
     last_turn_aborted: bool
     queued: tuple[UIMessage, ...]
+    history: tuple[UIMessage, ...] = ()
+    later: tuple[UIMessage, ...] = ()
+    """The messages after the reply, when an approval has continued an earlier one."""
+    blank: Revision | None = None
+    """The revision that stands for "no reply yet", which `messages` leaves out."""
 
 
-@attrs.frozen
-class Progress:
+class Progress(NamedTuple):
     """How far the current response has come. Users do not see this."""
 
     first_open: int = 0
@@ -59,8 +75,11 @@ class Progress:
     finished: bool = False
     done: bool = False
     failure: AiStreamError | None = None
-    in_turn: bool = False
-    """A controller ends the turn, which can outlast the response."""
+    awaits_close: bool = False
+    """The status changes when the fold says so, and not at [DONE] or an `error` chunk."""
+
+
+_FRESH = Progress()
 
 
 class ChatSnapshot:
@@ -69,15 +88,15 @@ class ChatSnapshot:
     Taking one costs the same for any transcript: `messages` is put together when first read.
     """
 
-    __slots__ = ("_blank", "_frame", "_messages", "_progress", "_reply")
+    __slots__ = ("_draft", "_frame", "_messages", "_progress", "_reply")
     __match_args__ = ("messages", "status", "error")
 
     _frame: Frame
     _progress: Progress
     _reply: Revision
     """The assistant message that events go to."""
-    _blank: Revision | None
-    """The revision that stands for "no reply yet", which `messages` leaves out."""
+    _draft: Any
+    """The reducer's index of the reply. Each snapshot takes it from the one that it is made of."""
     _messages: tuple[UIMessage, ...] | None
 
     def __init__(
@@ -89,29 +108,35 @@ class ChatSnapshot:
         last_turn_aborted: bool = False,
         queued: Iterable[UIMessage] = (),
     ) -> None:
-        history = self._messages = as_messages(messages)
-        if history and history[-1].role == "assistant":
-            history, self._reply, self._blank = history[:-1], Revision.of(history[-1]), None
-        else:
-            blank = UIMessage(f"assistant-{len(history)}", "assistant", ())
-            self._reply = self._blank = Revision.of(blank)
-        self._frame = Frame(
-            history, ChatStatus(status), error, finish_reason, last_turn_aborted, tuple(queued)
-        )
-        self._progress = Progress()
+        self._messages = as_messages(messages)
+        frame = Frame(ChatStatus(status), error, finish_reason, last_turn_aborted, tuple(queued))
+        self._frame, self._reply = _split(frame, self._messages, None, None)
+        self._progress, self._draft = _FRESH, None
 
     @property
     def messages(self) -> tuple[UIMessage, ...]:
+        """The transcript."""
         messages = self._messages
         if messages is None:
-            messages = self._frame.history
-            if self._reply is not self._blank:
-                messages += (self._reply.message(),)
+            frame, reply = self._frame, self._reply
+            messages = frame.history
+            if reply is not frame.blank:
+                messages += (reply.message(),) + frame.later  # noqa: RUF005  (a star is slower)
             self._messages = messages
         return messages
 
     @property
+    def reply(self) -> UIMessage | None:
+        """The assistant's answer to the last user message, or None if nothing of it has come."""
+        if self._reply is not self._frame.blank and not self._frame.later:
+            return self._reply.message()
+        messages = self.messages
+        answers = reversed(messages[exchange_start(messages) :])
+        return next((message for message in answers if message.role == "assistant"), None)
+
+    @property
     def status(self) -> ChatStatus:
+        """Where the turn stands."""
         return self._frame.status
 
     @property
@@ -122,10 +147,11 @@ class ChatSnapshot:
     @property
     def is_streaming(self) -> bool:
         """Whether a turn is under way: the status is submitted or streaming."""
-        return self._frame.status in (ChatStatus.SUBMITTED, ChatStatus.STREAMING)
+        return self._frame.status in _UNDER_WAY
 
     @property
     def finish_reason(self) -> str | None:
+        """Why the last response ended, if the server said."""
         return self._frame.finish_reason
 
     @property
@@ -140,21 +166,10 @@ class ChatSnapshot:
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
-        """The approvals that wait for the user, since the last user message."""
-        return tuple(
-            PendingApproval(
-                approval.id,
-                call.tool_call_id,
-                call.tool_name,
-                call.input,
-                approval.request_reason,
-                approval.descriptor,
-            )
-            for call in current_calls(self.messages)
-            if call.state is ToolState.APPROVAL_REQUESTED
-            and (approval := call.approval)
-            and not approval.is_automatic
-        )
+        """The approvals that wait for the user. A user message supersedes those before it."""
+        messages = self.messages
+        calls = (call for n in current_places(self) for call in messages[n].tool_calls())
+        return tuple(map(pending_approval, filter(is_asking, calls)))
 
     def raise_for_error(self) -> Self:
         """Raise `error` if the turn failed, and otherwise return this snapshot."""
@@ -162,15 +177,17 @@ class ChatSnapshot:
             raise self.error
         return self
 
-    def _shown(self) -> tuple[Any, ...]:
-        error = self.error and (type(self.error), self.error.args)
-        return (attrs.evolve(self._frame, history=(), error=None), error, self.messages)
+    def _outcome(self) -> tuple[Any, ...]:
+        error = self.error
+        return self.status, error and (type(error), error.args), *self._frame[2:5]
 
     def __eq__(self, other: object) -> bool:
-        return self._shown() == other._shown() if type(other) is ChatSnapshot else NotImplemented
+        if type(other) is not ChatSnapshot:
+            return NotImplemented
+        return self._outcome() == other._outcome() and self.messages == other.messages
 
     def __hash__(self) -> int:
-        return hash(self._shown())
+        return hash((self._outcome(), self.messages))
 
     def __repr__(self) -> str:
         count = message_count(self)
@@ -178,59 +195,83 @@ class ChatSnapshot:
         return f"<ChatSnapshot {self.status}, {count} message{'s' * (count != 1)}{error}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = (None, {"_progress": self._progress})
-        return ChatSnapshot, (self.messages, *_beside_messages(self)), state
+        return _restore, (self.messages, self._frame[:5], reply_place(self), self._progress)
 
 
-def _beside_messages(snapshot: ChatSnapshot) -> tuple[Any, ...]:
-    return attrs.astuple(snapshot._frame, recurse=False)[1:]
+_UNDER_WAY = ChatStatus.SUBMITTED, ChatStatus.STREAMING
 
 
-def assemble(
-    frame: Frame, progress: Progress, reply: Revision, blank: Revision | None
-) -> ChatSnapshot:
+def _split(
+    frame: Frame, messages: tuple[UIMessage, ...], place: int | None, reply_id: str | None
+) -> tuple[Frame, Revision]:
+    count = len(messages)
+    if place is None:
+        place = count - 1 if messages and messages[-1].role == "assistant" else count
+    if place < count:
+        reply = Revision.of(messages[place])
+        return Frame(*frame[:5], messages[:place], messages[place + 1 :]), reply
+    blank = Revision.of(UIMessage(reply_id or f"assistant-{count}", "assistant", ()))
+    return Frame(*frame[:5], messages, (), blank), blank
+
+
+def _restore(messages: Any, outcome: Any, place: int, progress: Progress) -> ChatSnapshot:
+    frame, reply = _split(Frame(*outcome), messages, place, None)
+    return assemble(frame, progress, reply)
+
+
+# Making one snapshot from another
+
+
+def assemble(frame: Frame, progress: Progress, reply: Revision, draft: Any = None) -> ChatSnapshot:
     snapshot = new(ChatSnapshot)
     snapshot._frame = frame
     snapshot._progress = progress
     snapshot._reply = reply
-    snapshot._blank = blank
+    snapshot._draft = draft
     snapshot._messages = None
     return snapshot
 
 
 def with_frame(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     """`snapshot` with another status, error or the like. The same object if nothing differs."""
-    # In tuples, since those compare by identity first.
-    if tuple(getattr(snapshot._frame, name) for name in fields) == tuple(fields.values()):
-        return snapshot
-    frame = attrs.evolve(snapshot._frame, **fields)
-    return assemble(frame, snapshot._progress, snapshot._reply, snapshot._blank)
+    frame = snapshot._frame
+    for name, item in fields.items():
+        old = getattr(frame, name)
+        if old is not item and (type(item) is not str or old != item):
+            draft, snapshot._draft = snapshot._draft, None
+            return assemble(frame._replace(**fields), snapshot._progress, snapshot._reply, draft)
+    return snapshot
 
 
 def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
-    progress = attrs.evolve(snapshot._progress, **fields)
-    return assemble(snapshot._frame, progress, snapshot._reply, snapshot._blank)
+    draft, snapshot._draft = snapshot._draft, None
+    return assemble(snapshot._frame, snapshot._progress._replace(**fields), snapshot._reply, draft)
 
 
-def with_messages(snapshot: ChatSnapshot, messages: Iterable[UIMessage]) -> ChatSnapshot:
-    """`snapshot` with another transcript, and no response under way."""
-    return ChatSnapshot(messages, *_beside_messages(snapshot))
+def with_messages(
+    snapshot: ChatSnapshot,
+    messages: tuple[UIMessage, ...],
+    place: int | None = None,
+    reply_id: str | None = None,
+) -> ChatSnapshot:
+    """`snapshot` with another transcript, and nothing open in it.
+
+    Events will go to the message at `place`, or if that is past the end to a new one, with
+    `reply_id`. By default they go to the last message, if it is the assistant's.
+    """
+    frame, reply = _split(snapshot._frame, messages, place, reply_id)
+    progress = Progress(len(reply.message().parts), awaits_close=snapshot._progress.awaits_close)
+    return assemble(frame, progress, reply)
 
 
-def awaiting_reply(snapshot: ChatSnapshot, message_id: str) -> ChatSnapshot:
-    """`snapshot`, with the events to come going to a new message."""
-    blank = Revision.of(UIMessage(message_id, "assistant", ()))
+def with_reply(snapshot: ChatSnapshot, reply: UIMessage) -> ChatSnapshot:
+    """`snapshot` with its reply put back to `reply`."""
     frame = snapshot._frame
-    if snapshot._reply is not snapshot._blank:
-        frame = attrs.evolve(frame, history=snapshot.messages)
-    return assemble(frame, Progress(in_turn=snapshot._progress.in_turn), blank, blank)
+    messages = (*frame.history, reply, *frame.later) if has_reply(snapshot) else frame.history
+    return with_messages(snapshot, messages, len(frame.history), reply.id)
 
 
-def rewound(snapshot: ChatSnapshot, reply: UIMessage) -> ChatSnapshot:
-    """`snapshot`, with its reply as it stood before the current response."""
-    revision = Revision.of(reply)
-    progress = Progress(first_open=len(reply.parts), in_turn=snapshot._progress.in_turn)
-    return assemble(snapshot._frame, progress, revision, None if reply.parts else revision)
+# Reading one, at a cost that does not grow with the history
 
 
 def reply_of(snapshot: ChatSnapshot) -> UIMessage:
@@ -238,34 +279,23 @@ def reply_of(snapshot: ChatSnapshot) -> UIMessage:
     return snapshot._reply.message()
 
 
+def has_reply(snapshot: ChatSnapshot) -> bool:
+    return snapshot._reply is not snapshot._frame.blank
+
+
+def reply_place(snapshot: ChatSnapshot) -> int:
+    return len(snapshot._frame.history)
+
+
 def message_count(snapshot: ChatSnapshot) -> int:
-    return len(snapshot._frame.history) + (snapshot._reply is not snapshot._blank)
+    return reply_place(snapshot) + has_reply(snapshot) + len(snapshot._frame.later)
 
 
 def last_message_of(snapshot: ChatSnapshot) -> UIMessage | None:
-    """`messages[-1]`, at a cost that does not grow with the history."""
-    if snapshot._reply is not snapshot._blank:
+    frame = snapshot._frame
+    if snapshot._reply is not frame.blank and not frame.later:
         return snapshot._reply.message()
-    return snapshot._frame.history[-1] if snapshot._frame.history else None
-
-
-def new_parts(old: ChatSnapshot, now: ChatSnapshot) -> Iterator[UIPart]:
-    """The parts of `now` that `old` does not have in the same place."""
-    if old._frame.history is now._frame.history:
-        edits = now._reply.edits_since(old._reply)
-        if edits is not None:
-            yield from edits
-            return
-    for index, message in enumerate(now.messages):
-        before = old.messages[index].parts if index < len(old.messages) else ()
-        if before is not message.parts:
-            for position, part in enumerate(message.parts):
-                if position >= len(before) or before[position] != part:
-                    yield part
-
-
-def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
-    return old._reply is not now._reply or old._frame is not now._frame
+    return (frame.later or frame.history or (None,))[-1]
 
 
 def exchange_start(messages: tuple[UIMessage, ...]) -> int:
@@ -276,7 +306,38 @@ def exchange_start(messages: tuple[UIMessage, ...]) -> int:
     return index
 
 
-def current_calls(messages: tuple[UIMessage, ...]) -> Iterator[ToolUIPart]:
-    """The tool calls since the last user message. A user message supersedes earlier ones."""
-    for message in messages[exchange_start(messages) :]:
-        yield from (part for part in message.parts if isinstance(part, ToolUIPart))
+def current_places(snapshot: ChatSnapshot) -> list[int]:
+    """The messages whose calls are live: those after the last user message, and the reply."""
+    messages, place = snapshot.messages, reply_place(snapshot)
+    start = exchange_start(messages)
+    return [place] * (place < start) + list(range(start, len(messages)))
+
+
+# Comparing two
+
+
+def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
+    """False if `now` surely shows what `old` does. Rules keep what they do not change."""
+    return old._reply is not now._reply or old._frame is not now._frame
+
+
+def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> list[UIPart] | None:
+    """The part that changed, if any. None if the two may be more than one edit apart."""
+    if old._frame.history is now._frame.history and old._frame.later is now._frame.later:
+        return now._reply.edits_since(old._reply)
+    return None
+
+
+def new_parts(old: ChatSnapshot, now: ChatSnapshot) -> Iterator[UIPart]:
+    """The parts of `now` that `old` does not have in the same place."""
+    edits = one_edit(old, now)
+    if edits is not None:
+        yield from edits
+        return
+    for index, message in enumerate(now.messages):
+        before = old.messages[index].parts if index < len(old.messages) else ()
+        if before is not message.parts:
+            for position, part in enumerate(message.parts):
+                is_there = position < len(before)
+                if not (is_there and (before[position] is part or before[position] == part)):
+                    yield part

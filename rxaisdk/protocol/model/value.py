@@ -1,18 +1,36 @@
 """The base of all immutable values: events, parts and messages."""
 
 import reprlib
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from operator import is_
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Union, get_args, get_origin
 
 import attrs
 
+from .json_values import FrozenDict, copy_json, freeze
+
 V = TypeVar("V", bound="Value")
 
-NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
+NO_EXTRA: Mapping[str, Any] = FrozenDict()
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxother, _brief.maxlevel, _brief.maxtuple = 60, 160, 2, 4
+vars(_brief).update(repr_FrozenDict=_brief.repr_dict, repr_FrozenList=_brief.repr_list)
+
+
+def without_none(annotation: Any) -> Any:
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else ()
+    return options[0] if options[1:] == (NoneType,) else annotation
+
+
+def holds_json(annotation: Any) -> bool:
+    kind = without_none(annotation)
+    return kind is Any or get_origin(getattr(kind, "__supertype__", kind)) in (dict, Mapping)
+
+
+def _freeze_json_fields(cls: type, fields: list[Any]) -> list[Any]:
+    return [field.evolve(converter=freeze) if holds_json(field.type) else field for field in fields]
 
 
 def _value(cls: Any) -> Any:
@@ -21,7 +39,9 @@ def _value(cls: Any) -> Any:
     Defaults stay on the class, so an instance stores only what was set. That is what makes
     decoding an event and copying a part cheap enough to do for every token.
     """
-    cls = attrs.frozen(cls, slots=False, eq=False, repr=False)
+    cls = attrs.frozen(
+        cls, slots=False, eq=False, repr=False, field_transformer=_freeze_json_fields
+    )
     for field in attrs.fields(cls):
         if field.default is not attrs.NOTHING:
             setattr(cls, field.name, field.default)
@@ -30,11 +50,11 @@ def _value(cls: Any) -> Any:
 
 
 if TYPE_CHECKING:
-    from attrs import frozen as value
+    from attrs import frozen as value  # Type checkers know what attrs' own does.
+
+    __all__ = ["value"]
 else:
     value = _value
-
-__all__ = ["NO_EXTRA", "V", "Value", "build", "changed", "new", "set_state", "value"]
 
 
 class Value:
@@ -43,16 +63,20 @@ class Value:
     __attrs_attrs__: ClassVar[Any]
     _string_fields: ClassVar[list[str]]
 
+    def _field(self, name: str) -> Any:
+        """As `getattr`, but never a copy."""
+        state = self.__dict__
+        return state[name] if name in state else getattr(self, name)
+
     def _set_fields(self) -> dict[str, Any]:
-        pairs = ((field, getattr(self, field.name)) for field in self.__attrs_attrs__)
+        pairs = ((field, self._field(field.name)) for field in self.__attrs_attrs__)
         return {field.name: item for field, item in pairs if item != field.default}
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self):
+        if not isinstance(other, Value) or type(other) is not type(self):
             return NotImplemented
         return self is other or all(
-            getattr(self, field.name) == getattr(other, field.name)
-            for field in self.__attrs_attrs__
+            self._field(field.name) == other._field(field.name) for field in self.__attrs_attrs__
         )
 
     def __hash__(self) -> int:
@@ -60,8 +84,9 @@ class Value:
         return hash((type(self), *[getattr(self, name) for name in self._string_fields]))
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{k}={_brief.repr(item)}" for k, item in self._set_fields().items())
-        return f"{type(self).__name__}({shown})"
+        fields = attrs.fields_dict(type(self))
+        shown = (f"{k}={_brief.repr(v)}" for k, v in self._set_fields().items() if fields[k].repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def __getstate__(self) -> dict[str, Any]:
         return self._set_fields()
@@ -72,12 +97,41 @@ set_state = vars(Value)["__dict__"].__set__
 
 
 def build(cls: type[V], state: dict[str, Any]) -> V:
-    """An instance that takes `state` as its `__dict__`."""
+    """An instance that takes `state` as its `__dict__`. Any JSON in it must be frozen."""
     instance = new(cls)
     set_state(instance, state)
     return instance
 
 
 def changed(original: V, **fields: Any) -> V:
-    """`attrs.evolve`, several times faster, and without reading lazy fields."""
+    """`attrs.evolve`, several times faster, and without reading lazy fields or freezing."""
     return build(type(original), original.__dict__ | fields)
+
+
+def sealed(item: Any) -> Any:
+    """A user's value, safe to keep: a deep copy, for one, has JSON that can still change."""
+    if isinstance(item, Value):
+        state = item.__dict__
+        kept = {name: v if type(v) is str else sealed(v) for name, v in state.items()}
+        return item if all(map(is_, state.values(), kept.values())) else build(type(item), kept)
+    if type(item) is tuple or (type(item) is list and item and isinstance(item[0], Value)):
+        members = tuple(map(sealed, item))
+        return item if type(item) is tuple and all(map(is_, item, members)) else members
+    return freeze(item) if type(item) in (dict, list) else item
+
+
+def copied_on_read(
+    cls: type[Value], *fields: str, otherwise: Callable[[Any], Any] | None = None
+) -> None:
+    """Hand each reader a plain copy of `fields`: a tool's input is there to be worked on."""
+
+    def reader(field: str, default: Any) -> property:
+        def read(instance: Value) -> Any:
+            if field in instance.__dict__:
+                return copy_json(instance.__dict__[field])
+            return otherwise(instance) if otherwise else default
+
+        return property(read)
+
+    for field in fields:
+        setattr(cls, field, reader(field, getattr(cls, field, None)))

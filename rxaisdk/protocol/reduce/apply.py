@@ -3,58 +3,36 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-from ..model import events
-from ..model.errors import (
-    DISCONNECTS,
-    AiStreamError,
-    ChatError,
-    ChatProtocolError,
-    TruncatedStreamError,
+from ..model.errors import AiStreamError, ChatError
+from ..model.events import (
+    AbortEvent,
+    DoneEvent,
+    ErrorEvent,
+    FinishEvent,
+    MessageMetadataEvent,
+    ResetStepEvent,
+    StartEvent,
+    StartStepEvent,
+    UIStreamEvent,
+    UnknownStreamEvent,
 )
-from ..model.events import UIStreamEvent
-from ..model.json_text import deep_merge, same_json
+from ..model.json_values import copy_json, deep_merge, freeze, same_json
 from ..model.parts import ToolState
-from ..model.snapshot import (
-    ChatSnapshot,
-    ChatStatus,
-    Progress,
-    assemble,
-    with_frame,
-    with_progress,
-)
+from ..model.revision import Revision
+from ..model.snapshot import ChatSnapshot, ChatStatus, assemble, with_frame, with_progress
 from ..model.text import excerpt
 from ..model.tolerance import tolerate
-from ..model.value import new
-from . import part_rules, tool_rules
-from .draft import Draft, Revision
+from . import part_rules
+from .draft import PART_RULES, Draft, RuleTable
 from .tool_rules import UnknownCallError
 
 MergeMetadata = Callable[[Any, Any], Any]
-Rule = Callable[[Draft, Any], None]
 
-_PART_RULES: dict[type, Rule] = {
-    events.TextStartEvent: part_rules.start_text,
-    events.TextDeltaEvent: part_rules.extend_text,
-    events.TextEndEvent: part_rules.end_text,
-    events.ReasoningStartEvent: part_rules.start_text,
-    events.ReasoningDeltaEvent: part_rules.extend_text,
-    events.ReasoningEndEvent: part_rules.end_text,
-    events.DataEvent: part_rules.put_data,
-    events.AppendPartEvent: part_rules.append_part,
-    events.StartStepEvent: part_rules.start_step,
-    events.FinishStepEvent: part_rules.finish_step,
-    events.ResetStepEvent: part_rules.reset_step,
-    events.ToolInputStartEvent: tool_rules.start_input,
-    events.ToolInputDeltaEvent: tool_rules.extend_input,
-    events.ToolInputAvailableEvent: tool_rules.complete_input,
-    events.ToolInputErrorEvent: tool_rules.reject_input,
-    events.ToolApprovalRequestEvent: tool_rules.request_approval,
-    events.ToolApprovalResponseEvent: tool_rules.answer_approval,
-    events.ToolOutputAvailableEvent: tool_rules.put_output,
-    events.ToolOutputErrorEvent: tool_rules.put_error,
-    events.ToolOutputDeniedEvent: tool_rules.deny_output,
-}
+_TURN_RULES = RuleTable()
+"""`(snapshot, event, merge) -> snapshot`, for events that are about more than the parts."""
+
 _STREAMING = ChatStatus.STREAMING
+_find_rule = PART_RULES.get
 
 
 def apply_event(
@@ -62,49 +40,56 @@ def apply_event(
 ) -> ChatSnapshot:
     """The snapshot that follows `event`. `snapshot` itself does not change.
 
+    `merge_metadata(old, new)` joins the message's metadata with what an event adds.
     Raises `ChatProtocolError` for a result whose call is nowhere in the transcript.
     """
-    rule = _PART_RULES.get(type(event))
+    rule = _find_rule(type(event))
     if rule is None:
-        return _apply_to_turn(snapshot, event, merge_metadata)
+        if type(event) not in _TURN_RULES:
+            raise TypeError(f"expected stream events, got {type(event).__name__}")
+        return _TURN_RULES[type(event)](snapshot, event, merge_metadata)  # type: ignore[no-any-return]
     if snapshot._progress.failure is not None:
         return snapshot  # As in the reference, the message ends at the server's error.
     edited = apply_rule(snapshot, rule, event)
-    if rule is part_rules.reset_step:
-        draft = edited._reply.draft or Draft(edited._reply, 0)
-        edited = with_progress(edited, first_open=len(draft.parts))
-    if edited._frame.status is _STREAMING or edited is snapshot or rule is part_rules.start_step:
+    if edited._frame.status is _STREAMING or edited is snapshot or type(event) is StartStepEvent:
         return edited
     return with_frame(edited, status=_STREAMING, error=None)
 
 
-def apply_rule(snapshot: ChatSnapshot, rule: Rule, event: Any) -> ChatSnapshot:
-    """Run `rule` on the reply's draft, and hand the draft to the revision that comes of it."""
-    reply = snapshot._reply
-    draft, reply.draft = reply.draft, None
+def draft_of(snapshot: ChatSnapshot) -> Draft:
+    """The snapshot's draft, to read."""
+    draft: Draft = snapshot._draft or Draft(snapshot._reply, snapshot._progress.first_open)
+    snapshot._draft = draft
+    return draft
+
+
+def apply_rule(
+    snapshot: ChatSnapshot, rule: Callable[[Draft, Any], None], event: Any
+) -> ChatSnapshot:
+    """Run `rule` on the reply's draft, or on the latest other message that has the event's call."""
+    draft, snapshot._draft = snapshot._draft, None
     if draft is None:
-        draft = Draft(reply, snapshot._progress.first_open)
+        draft = Draft(snapshot._reply, snapshot._progress.first_open)
     try:
         rule(draft, event)
     except UnknownCallError as error:
-        reply.draft = draft
-        return with_frame(snapshot, history=_edit_earlier_message(snapshot, rule, event, error))
-    tip = draft.tip
-    tip.draft = draft
-    if tip is reply:
+        snapshot._draft = draft
+        return _edit_another_message(snapshot, rule, event, error)
+    if draft.tip is snapshot._reply:
+        snapshot._draft = draft
         return snapshot
-    edited = new(ChatSnapshot)  # `assemble`, written out: this runs for every token.
-    edited._frame, edited._progress = snapshot._frame, snapshot._progress
-    edited._reply, edited._blank, edited._messages = tip, snapshot._blank, None
-    return edited
+    return assemble(snapshot._frame, snapshot._progress, draft.tip, draft)
 
 
-def _edit_earlier_message(
-    snapshot: ChatSnapshot, rule: Rule, event: Any, error: UnknownCallError
-) -> tuple[Any, ...]:
-    history = snapshot._frame.history
-    for index in reversed(range(len(history))):
-        draft = Draft(Revision.of(history[index]), 0)
+def _edit_another_message(
+    snapshot: ChatSnapshot, rule: Callable[[Draft, Any], None], event: Any, error: Exception
+) -> ChatSnapshot:
+    frame, drafts = snapshot._frame, draft_of(snapshot).others
+    others = [*frame.history, *frame.later]
+    for index in reversed(range(len(others))):
+        draft = drafts.get(index)
+        if draft is None or draft.tip.built is not others[index]:
+            draft = drafts[index] = Draft(Revision.of(others[index]), 0)
         try:
             rule(draft, event)
         except UnknownCallError:
@@ -113,42 +98,71 @@ def _edit_earlier_message(
             f"{event.type} is for a call in an earlier message",
             "Answer a call before the transcript moves on to another message.",
         )
-        return (*history[:index], draft.tip.message(), *history[index + 1 :])
+        others[index], place = draft.tip.message(), len(frame.history)
+        return with_frame(snapshot, history=tuple(others[:place]), later=tuple(others[place:]))
     raise error
 
 
-def _apply_to_turn(
-    snapshot: ChatSnapshot, event: UIStreamEvent, merge: MergeMetadata
-) -> ChatSnapshot:
-    match event:
-        case events.StartEvent():
-            return _describe(_start(snapshot), event.message_id, event.message_metadata, merge)
-        case events.MessageMetadataEvent():
-            return _describe(snapshot, None, event.message_metadata, merge)
-        case events.FinishEvent():
-            snapshot = _describe(snapshot, None, event.message_metadata, merge)
-            reason = event.finish_reason or snapshot.finish_reason
-            return with_progress(with_frame(snapshot, finish_reason=reason), finished=True)
-        case events.AbortEvent():
-            return with_progress(with_frame(snapshot, last_turn_aborted=True), finished=True)
-        case events.ErrorEvent() if snapshot._progress.failure is None:
-            snapshot = with_progress(snapshot, failure=AiStreamError(event.error_text))
-        case events.DoneEvent():
-            snapshot = with_progress(snapshot, done=True)
-        case events.ErrorEvent() | events.UnknownStreamEvent():
-            return snapshot
-        case _:
-            raise TypeError(f"expected a stream event, got {type(event).__name__}")
-    if snapshot._progress.in_turn or (stream_error(snapshot) and not snapshot._progress.failure):
-        return snapshot
-    return ended(snapshot, snapshot._progress.failure)
-
-
-def _start(snapshot: ChatSnapshot) -> ChatSnapshot:
+@_TURN_RULES.add
+def _start(snapshot: ChatSnapshot, event: StartEvent, merge: MergeMetadata) -> ChatSnapshot:
     progress = snapshot._progress
     if not snapshot.is_streaming and (progress.done or progress.failure is None):
         snapshot = with_progress(submitted(snapshot), failure=None)
-    return with_progress(snapshot, finished=False, done=False)
+    if progress.finished or progress.done:
+        snapshot = with_progress(snapshot, finished=False, done=False)
+    return _describe(snapshot, event.message_id, event.message_metadata, merge)
+
+
+@_TURN_RULES.add
+def _metadata(
+    snapshot: ChatSnapshot, event: MessageMetadataEvent, merge: MergeMetadata
+) -> ChatSnapshot:
+    return _describe(snapshot, None, event.message_metadata, merge)
+
+
+@_TURN_RULES.add
+def _finish(snapshot: ChatSnapshot, event: FinishEvent, merge: MergeMetadata) -> ChatSnapshot:
+    snapshot = _describe(snapshot, None, event.message_metadata, merge)
+    reason = event.finish_reason or snapshot.finish_reason
+    return with_progress(with_frame(snapshot, finish_reason=reason), finished=True)
+
+
+@_TURN_RULES.add
+def _abort(snapshot: ChatSnapshot, event: AbortEvent, merge: MergeMetadata) -> ChatSnapshot:
+    return with_progress(with_frame(snapshot, last_turn_aborted=True), finished=True)
+
+
+@_TURN_RULES.add
+def _error(snapshot: ChatSnapshot, event: ErrorEvent, merge: MergeMetadata) -> ChatSnapshot:
+    if snapshot._progress.failure:
+        return snapshot
+    failure = AiStreamError(event.error_text)
+    snapshot = with_progress(snapshot, failure=failure)
+    return snapshot if snapshot._progress.awaits_close else ended(snapshot, failure)
+
+
+@_TURN_RULES.add
+def _done(snapshot: ChatSnapshot, event: DoneEvent, merge: MergeMetadata) -> ChatSnapshot:
+    snapshot = with_progress(snapshot, done=True)
+    progress = snapshot._progress
+    if progress.awaits_close or (not progress.finished and unfinished_parts(snapshot)):
+        return snapshot
+    return ended(snapshot, progress.failure)
+
+
+@_TURN_RULES.add
+def _reset(snapshot: ChatSnapshot, event: ResetStepEvent, merge: MergeMetadata) -> ChatSnapshot:
+    if snapshot._progress.failure:
+        return snapshot
+    reset = apply_rule(snapshot, part_rules.reset_step, event)
+    # Always a new snapshot, which takes the draft along: it has changed even if no part has.
+    closed = with_progress(reset, first_open=len(draft_of(reset).parts))
+    return closed if reset is snapshot else with_frame(closed, status=_STREAMING, error=None)
+
+
+@_TURN_RULES.add
+def _skip(snapshot: ChatSnapshot, event: UnknownStreamEvent, merge: MergeMetadata) -> ChatSnapshot:
+    return snapshot
 
 
 def _describe(
@@ -157,75 +171,60 @@ def _describe(
     """Give the reply its id and metadata."""
     if snapshot._progress.failure or (message_id is None and metadata is None):
         return snapshot
+    old, frame = draft_of(snapshot).head, snapshot._frame
+    # Some servers send one id for every reply. Two messages must never share one.
+    is_free = message_id and all(m.id != message_id for m in (*frame.history, *frame.later))
+    head = {
+        "id": message_id if is_free else old.id,
+        "metadata": old.metadata if metadata is None else _merged(old.metadata, metadata, merge),
+    }
+    if head["id"] == old.id and same_json(head["metadata"], old.metadata):
+        return snapshot
+    return apply_rule(snapshot, lambda draft, _: draft.set_head(**head), None)
 
-    def rule(draft: Draft, _: None) -> None:
-        old = draft.head
-        # Some servers send one id for every reply. Two messages must never share one.
-        is_free = message_id and all(m.id != message_id for m in snapshot._frame.history)
-        new_id = message_id if is_free else old.id
-        merged = old.metadata if metadata is None else metadata
-        if isinstance(old.metadata, dict) and isinstance(metadata, dict):
-            merged = merge(old.metadata, metadata)
-        elif (
-            isinstance(old.metadata, (str, int, float)) and isinstance(metadata, Sized) and metadata
-        ):
+
+def _merged(old: Any, new: Any, merge: MergeMetadata) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if isinstance(old, (str, int, float)) and isinstance(new, Sized) and new:
             tolerate("metadata follows metadata that is not an object", "Always send an object.")
-        if new_id != old.id or not same_json(merged, old.metadata):
-            draft.set_head(id=new_id, metadata=merged)
+        return new
+    if merge is deep_merge:
+        return freeze(deep_merge(old, new))
+    try:
+        return freeze(merge(copy_json(old), copy_json(new)))
+    except Exception as error:
+        detail = excerpt(str(error), 200)
+        raise ChatError(f"merge_metadata raised {type(error).__name__}: {detail}") from error
 
-    return apply_rule(snapshot, rule, None)
 
-
-def submitted(snapshot: ChatSnapshot, status: ChatStatus = ChatStatus.SUBMITTED) -> ChatSnapshot:
-    """`snapshot` with no trace of how the last response ended."""
+def submitted(snapshot: ChatSnapshot) -> ChatSnapshot:
+    """`snapshot` in a turn, with no trace of how the last response ended."""
+    status = snapshot.status if snapshot.is_streaming else ChatStatus.SUBMITTED
     return with_frame(
         snapshot, status=status, error=None, finish_reason=None, last_turn_aborted=False
     )
 
 
-def expecting_response(snapshot: ChatSnapshot, *, in_turn: bool = False) -> ChatSnapshot:
-    """`snapshot`, ready for the first event of a new response."""
-    progress = Progress(first_open=len(snapshot._reply.message().parts), in_turn=in_turn)
-    snapshot._reply.draft = None  # It still counts the last response's parts as open.
-    return assemble(snapshot._frame, progress, snapshot._reply, snapshot._blank)
-
-
 def ended(snapshot: ChatSnapshot, error: ChatError | None) -> ChatSnapshot:
-    snapshot._reply.draft = None  # Only a cache: it is built again if another event comes.
+    snapshot._draft = None  # Only a cache: it is built again if another event comes.
     return with_frame(snapshot, status=ChatStatus.ERROR if error else ChatStatus.READY, error=error)
+
+
+def stopped(snapshot: ChatSnapshot) -> ChatSnapshot:
+    # The server's error may have come, with its close still awaited.
+    return ended(with_frame(snapshot, last_turn_aborted=True), snapshot._progress.failure)
 
 
 def unfinished_parts(snapshot: ChatSnapshot) -> list[str]:
     """Name the text, reasoning and tool input that this response opened and did not close."""
-    progress = snapshot._progress
-    draft = Draft(snapshot._reply, progress.first_open)
+    draft = draft_of(snapshot)
     names = [
         f'{draft.parts[i].type} "{id}"' for ids in draft.open.values() for id, i in ids.items()
     ]
     return names + [
         f'the input of tool call "{id}"'
         for id, indexes in draft.calls.items()
-        if indexes[-1] >= progress.first_open
+        if indexes
+        and indexes[-1] >= snapshot._progress.first_open
         and draft.parts[indexes[-1]].state is ToolState.INPUT_STREAMING
     ]
-
-
-def stream_error(snapshot: ChatSnapshot, cause: ChatError | None = None) -> ChatError | None:
-    """The end-of-stream rule: the error of a response that ends here, or None if it is clean.
-
-    `cause` is what ended it, if it did not simply close.
-    """
-    progress = snapshot._progress
-    if progress.failure:
-        return progress.failure
-    if cause and not isinstance(cause, DISCONNECTS):
-        return cause
-    if progress.finished or (progress.done and not unfinished_parts(snapshot)):
-        return None
-    if cause:
-        return cause
-    fix = 'End each part, then send {"type": "finish"}.'
-    if progress.done:
-        still_open = excerpt(unfinished_parts(snapshot)[0])
-        return ChatProtocolError(f"[DONE] came with no `finish`, and {still_open} open", fix=fix)
-    return TruncatedStreamError("the stream ended early, with no `finish` or [DONE]", fix=fix)

@@ -1,12 +1,11 @@
-"""The assistant message while it streams: immutable revisions over one mutable draft.
+"""What rules work on: the reply's parts, with indexes, in a form that can change.
 
-Copying the parts at each event would make a long turn quadratic. So a `Revision` records only
-its one edit, and builds its message when somebody reads it. The newest revision also owns a
-`Draft`, which has the parts and their indexes. Rules take the draft, edit it and pass it on.
-To go on from an older revision, a new draft is built from its message.
+A draft belongs to one snapshot. A rule takes it, edits it, and hands it to the snapshot that it
+makes. To go on from an older snapshot, a new draft is built from that one's message.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
 
 from ..model.messages import UIMessage
 from ..model.parts import (
@@ -18,88 +17,29 @@ from ..model.parts import (
     ToolUIPart,
     UIPart,
 )
-from ..model.value import build, changed
+from ..model.revision import HEAD, Revision
+from ..model.snapshot import is_asking
+from ..model.value import changed
 
-_HEAD = -1  # In place of an index: the edit is to the message's own fields.
+R = TypeVar("R", bound=Callable[..., Any])
 
 
-class Revision:
-    """One version of a message: `base`, with `edit` at `index`. An edit of None truncates.
+class RuleTable(dict[type, Callable[..., Any]]):
+    """Functions by the type of event that they are for."""
 
-    With a `count`, the edit is a growing part, as it stood when it had that many pieces.
-    """
+    def add(self, function: R) -> R:
+        """A decorator. The annotation of the parameter `event` says what `function` is for."""
+        kinds = function.__annotations__["event"]
+        self.update(dict.fromkeys(get_args(kinds) or [kinds], function))
+        return function
 
-    __slots__ = ("base", "built", "count", "draft", "edit", "index")
 
-    def __init__(self, base: "Revision | UIMessage", index: int, edit: Any, count: int) -> None:
-        self.base = base
-        self.index = index
-        self.edit = edit
-        self.count = count
-        self.built: UIMessage | None = None
-        self.draft: Draft | None = None
-
-    @staticmethod
-    def of(message: UIMessage) -> "Revision":
-        revision = Revision(message, _HEAD, {}, 0)
-        revision.built = message
-        return revision
-
-    def _edit(self) -> Any:
-        if count := self.count:
-            state = self.edit.__dict__.copy()
-            state["_count"] = count
-            self.edit, self.count = build(type(self.edit), state), 0
-        return self.edit
-
-    def edits_since(self, old: "Revision") -> list[UIPart] | None:
-        """The part that changed since `old`, if any. None if `old` is not the revision before."""
-        if self is old:
-            return []
-        replaces_old = self.base is old.base and self.index == old.index != _HEAD
-        if replaces_old or self.base is old or self.base is old.built:
-            return [] if self.index == _HEAD or self.edit is None else [self._edit()]
-        return None
-
-    def message(self) -> UIMessage:
-        if self.built is None:
-            edits, base = [self], self.base
-            while isinstance(base, Revision):
-                edits.append(base)
-                base = base.base
-            state = base.__dict__.copy()
-            parts = list(base.parts)
-            for revision in reversed(edits):
-                index, edit = revision.index, revision._edit()
-                if index == _HEAD:
-                    state |= edit
-                elif edit is None:
-                    del parts[index:]
-                elif index < len(parts):
-                    parts[index] = edit
-                else:
-                    parts.append(edit)
-            state["parts"] = tuple(parts)
-            self.built = build(UIMessage, state)
-        return self.built
+PART_RULES = RuleTable()
+"""`(draft, event) -> None`. One that changes the draft must record an edit."""
 
 
 class Draft:
-    """What rules work on. Each change ends in `record`, which makes the next revision."""
-
-    __slots__ = (
-        "_chain",
-        "calls",
-        "data",
-        "head",
-        "open",
-        "parts",
-        "pieces",
-        "started_inputs",
-        "step_start",
-        "steps",
-        "tip",
-    )
+    """Each change ends in `record`, which makes the next revision."""
 
     def __init__(self, revision: Revision, first_open: int) -> None:
         self.tip = revision
@@ -109,10 +49,15 @@ class Draft:
         self.step_start = 0
         """The index of the first part of the current step."""
         self.calls: dict[str, list[int]] = {}
+        self.asking: set[int] = set()
+        """The indexes of the calls that wait for the user's approval."""
         self.data: dict[tuple[str, str | None], int] = {}
         self.open: dict[type, dict[str, int]] = {TextUIPart: {}, ReasoningUIPart: {}}
         self.pieces: dict[int, list[str]] = {}
         """By index, the buffers of the parts that are growing in this draft."""
+        self.others: dict[int, Draft] = {}
+        """By their place in the transcript, drafts of the other messages that were searched."""
+        self._approvals: dict[str, list[int]] = {}
         self._chain = 0
         for index, part in enumerate(self.parts):
             self._index(index, part, may_be_open=index >= first_open)
@@ -126,6 +71,8 @@ class Draft:
         """Replace the part at `index`."""
         self.parts[index] = part
         state = part.__dict__
+        if "approval" in state:
+            self._index_approval(index, part)
         if "_buffer" in state and "_count" not in state:
             self.pieces[index] = state["_buffer"].pieces
             self.record(index, part, len(self.pieces[index]))
@@ -138,7 +85,7 @@ class Draft:
         base: Revision | UIMessage
         if tip.built is not None:
             base, self._chain = tip.built, 0
-        elif tip.index == index != _HEAD and tip.edit is not None:
+        elif tip.index == index != HEAD and tip.edit is not None:
             base = tip.base  # This edit hides the last, so a run of deltas makes no chain.
         elif self._chain > len(self.parts) + 32:
             # Build now and then, so that replaced parts are let go and reading stays cheap.
@@ -146,7 +93,12 @@ class Draft:
         else:
             base = tip
             self._chain += 1
-        self.tip = Revision(base, index, edit, count)
+        tip = self.tip = Revision()
+        tip.base = base
+        tip.index = index
+        tip.edit = edit
+        tip.count = count
+        tip.built = None
 
     def append(self, part: UIPart) -> int:
         index = len(self.parts)
@@ -159,6 +111,7 @@ class Draft:
         """Drop the parts from `length` on. None of them may be a step's start."""
         for index, part in enumerate(self.parts[length:], length):
             self.pieces.pop(index, None)
+            self.asking.discard(index)
             if isinstance(part, ToolUIPart):
                 self.calls[part.tool_call_id].pop()
             elif isinstance(part, DataUIPart) and self.data.get((part.name, part.id)) == index:
@@ -170,11 +123,19 @@ class Draft:
     def set_head(self, **fields: Any) -> None:
         """Change the message's id or metadata."""
         self.head = changed(self.head, **fields)
-        self.record(_HEAD, fields, 0)
+        self.record(HEAD, fields, 0)
 
     def latest_call(self, tool_call_id: str) -> int | None:
         indexes = self.calls.get(tool_call_id)
         return indexes[-1] if indexes else None
+
+    def latest_approval(self, approval_id: str) -> int | None:
+        for index in sorted(self._approvals.get(approval_id, ()), reverse=True):
+            # The index is never pruned, so the part may be gone or have another approval by now.
+            approval = index < len(self.parts) and getattr(self.parts[index], "approval", None)
+            if approval and approval.id == approval_id:
+                return index
+        return None
 
     def _index(self, index: int, part: UIPart, *, may_be_open: bool) -> None:
         if isinstance(part, (TextUIPart, ReasoningUIPart)):
@@ -184,8 +145,14 @@ class Draft:
                     del self.open[type(part)][part._stream_id]
         elif isinstance(part, ToolUIPart):
             self.calls.setdefault(part.tool_call_id, []).append(index)
+            self._index_approval(index, part)
         elif isinstance(part, StepStartUIPart):
             self.steps.append(index)
             self.step_start = index + 1
         elif isinstance(part, DataUIPart) and part.id is not None:
             self.data.setdefault((part.name, part.id), index)
+
+    def _index_approval(self, index: int, call: Any) -> None:
+        if call.approval:
+            self._approvals.setdefault(call.approval.id, []).append(index)
+        (self.asking.add if is_asking(call) else self.asking.discard)(index)

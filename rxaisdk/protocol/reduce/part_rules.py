@@ -17,12 +17,12 @@ from ..model.events import (
     TextStartEvent,
 )
 from ..model.growing import settled, streaming
-from ..model.json_text import same_json
+from ..model.json_values import freeze, same_json
 from ..model.parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
 from ..model.text import excerpt
 from ..model.tolerance import tolerate
 from ..model.value import NO_EXTRA, build, changed
-from .draft import Draft
+from .draft import PART_RULES, Draft
 
 _PART_OF: dict[type, Any] = {
     **dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextUIPart),
@@ -30,10 +30,12 @@ _PART_OF: dict[type, Any] = {
 }
 
 
+@PART_RULES.add
 def start_text(draft: Draft, event: TextStartEvent | ReasoningStartEvent) -> None:
     _open(draft, event)
 
 
+@PART_RULES.add
 def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> None:
     index = draft.open[_PART_OF[type(event)]].get(event.id)
     if index is None:
@@ -49,6 +51,7 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
         draft.record(index, draft.parts[index], len(pieces))
 
 
+@PART_RULES.add
 def end_text(draft: Draft, event: TextEndEvent | ReasoningEndEvent) -> None:
     index = draft.open[_PART_OF[type(event)]].pop(event.id, None)
     if index is None:
@@ -79,6 +82,7 @@ def _tolerate_unopened(event: Any) -> None:
     )
 
 
+@PART_RULES.add
 def put_data(draft: Draft, event: DataEvent) -> None:
     if event.transient:
         return
@@ -86,20 +90,24 @@ def put_data(draft: Draft, event: DataEvent) -> None:
     if index is None:
         # The reference stores the chunk itself, so its other keys stay on the part.
         extra = event.extra if event.transient is None else {**event.extra, "transient": False}
-        draft.append(DataUIPart(event.name, event.data, event.id, extra=extra))
+        fields = {"name": event.name, "data": event.data, "id": event.id, "extra": freeze(extra)}
+        draft.append(build(DataUIPart, fields))
     elif not same_json(draft.parts[index].data, event.data):
         draft.put(index, changed(draft.parts[index], data=event.data))
 
 
+@PART_RULES.add
 def append_part(draft: Draft, event: AppendPartEvent) -> None:
     # Keys that the chunk does not define are dropped: strict servers refuse them when they return.
     draft.append(changed(event.part, extra=NO_EXTRA))
 
 
+@PART_RULES.add
 def start_step(draft: Draft, event: StartStepEvent) -> None:
     draft.append(build(StepStartUIPart, {}))
 
 
+@PART_RULES.add
 def finish_step(draft: Draft, event: FinishStepEvent) -> None:
     # Open parts stay open: in a merged stream they may belong to another step.
     for result in event.running_tool_results or ():

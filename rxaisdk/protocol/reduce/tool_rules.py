@@ -16,12 +16,12 @@ from ..model.events import (
     ToolOutputErrorEvent,
 )
 from ..model.growing import settled, streaming
-from ..model.json_values import copy_json
+from ..model.json_values import freeze
 from ..model.parts import ToolApproval, ToolState, ToolUIPart
 from ..model.text import excerpt, well_formed
 from ..model.tolerance import tolerate
 from ..model.value import NO_EXTRA, build, changed
-from .draft import Draft
+from .draft import PART_RULES, Draft
 
 _InputEvent = ToolInputStartEvent | ToolInputAvailableEvent | ToolInputErrorEvent
 _STREAMING = ToolState.INPUT_STREAMING
@@ -40,17 +40,24 @@ def _unknown(event: Any, what: str, id: str) -> UnknownCallError:
     return UnknownCallError(f'{event.type} for {what} "{excerpt(id, 40)}", which is not known')
 
 
-def _find(draft: Draft, event: Any) -> int:
+def find_call(draft: Draft, event: Any) -> int:
     index = draft.latest_call(event.tool_call_id)
     if index is None:
         raise _unknown(event, "tool call", event.tool_call_id)
     return index
 
 
+def find_approval(draft: Draft, event: ToolApprovalResponseEvent) -> int:
+    index = draft.latest_approval(event.approval_id)
+    if index is None:
+        raise _unknown(event, "approval", event.approval_id)
+    return index
+
+
 def moved(call: ToolUIPart, state: ToolState, fields: dict[str, Any]) -> ToolUIPart:
     """`call` in another state, without what belonged to the old one. The input stays."""
     if "input" not in fields and "input" not in call.__dict__:
-        fields["input"] = call.input
+        fields["input"] = freeze(call.input)
     return settled(call, "raw_input", {**_CLEARED, "state": state, **fields})
 
 
@@ -80,7 +87,7 @@ def _put_input(draft: Draft, event: _InputEvent, state: ToolState, **fields: Any
     if event.title is not None and state is not ToolState.OUTPUT_ERROR:
         fields["title"] = event.title
     if fields["input"] is None and state is not _STREAMING:
-        fields["extra"] = {**call.extra, "input": None}
+        fields["extra"] = freeze({**call.extra, "input": None})
     fields["tool_name"] = event.tool_name
     call = _moved_by(event, call, state, fields)
     if index is None:
@@ -89,13 +96,15 @@ def _put_input(draft: Draft, event: _InputEvent, state: ToolState, **fields: Any
         draft.put(index, call)
 
 
+@PART_RULES.add
 def start_input(draft: Draft, event: ToolInputStartEvent) -> None:
     _put_input(draft, event, _STREAMING, input=None, input_encoding=event.input_encoding)
     draft.started_inputs.add(event.tool_call_id)
 
 
+@PART_RULES.add
 def extend_input(draft: Draft, event: ToolInputDeltaEvent) -> None:
-    index = _find(draft, event)
+    index = find_call(draft, event)
     call = draft.parts[index]
     if event.tool_call_id not in draft.started_inputs:
         tolerate(
@@ -117,38 +126,38 @@ def extend_input(draft: Draft, event: ToolInputDeltaEvent) -> None:
     draft.record(index, call, len(pieces))
 
 
+@PART_RULES.add
 def complete_input(draft: Draft, event: ToolInputAvailableEvent) -> None:
-    _put_input(draft, event, ToolState.INPUT_AVAILABLE, input=copy_json(event.input))
+    _put_input(draft, event, ToolState.INPUT_AVAILABLE, input=event._field("input"))
 
 
+@PART_RULES.add
 def reject_input(draft: Draft, event: ToolInputErrorEvent) -> None:
     error_text = well_formed(event.error_text)
     state = ToolState.OUTPUT_ERROR
-    _put_input(draft, event, state, input=copy_json(event.input), error_text=error_text)
+    _put_input(draft, event, state, input=event._field("input"), error_text=error_text)
 
 
+@PART_RULES.add
 def request_approval(draft: Draft, event: ToolApprovalRequestEvent) -> None:
-    index = _find(draft, event)
+    index = find_call(draft, event)
     approval = ToolApproval(
         event.approval_id,
         request_reason=event.reason,
         is_automatic=event.is_automatic or None,
         signature=event.signature,
-        descriptor=copy_json(event.approval_descriptor),
-        input_schema_input=copy_json(event.input_schema_input),
+        descriptor=event.approval_descriptor,
+        input_schema_input=event.input_schema_input,
         extra={"inputSchemaInput": None} if "inputSchemaInput" in event.extra else NO_EXTRA,
     )
     call = changed(draft.parts[index], state=ToolState.APPROVAL_REQUESTED, approval=approval)
     draft.put(index, call)
 
 
+@PART_RULES.add
 def answer_approval(draft: Draft, event: ToolApprovalResponseEvent) -> None:
-    for index in reversed(range(len(draft.parts))):
-        call = draft.parts[index]
-        if isinstance(call, ToolUIPart) and call.approval and call.approval.id == event.approval_id:
-            break
-    else:
-        raise _unknown(event, "approval", event.approval_id)
+    index = find_approval(draft, event)
+    call = draft.parts[index]
     reason = call.approval.reason if event.reason is None else event.reason
     fields: dict[str, Any] = {
         "approval": changed(call.approval, approved=event.approved, reason=reason)
@@ -160,14 +169,16 @@ def answer_approval(draft: Draft, event: ToolApprovalResponseEvent) -> None:
     draft.put(index, changed(call, state=ToolState.APPROVAL_RESPONDED, **fields))
 
 
+@PART_RULES.add
 def put_output(draft: Draft, event: ToolOutputAvailableEvent) -> None:
-    index = _find(draft, event)
+    index = find_call(draft, event)
     fields = {"output": event.output, "preliminary": event.preliminary}
     draft.put(index, _moved_by(event, draft.parts[index], ToolState.OUTPUT_AVAILABLE, fields))
 
 
+@PART_RULES.add
 def put_error(draft: Draft, event: ToolOutputErrorEvent) -> None:
-    index = _find(draft, event)
+    index = find_call(draft, event)
     call = draft.parts[index]
     fields = {
         "error_text": well_formed(event.error_text),
@@ -176,6 +187,7 @@ def put_error(draft: Draft, event: ToolOutputErrorEvent) -> None:
     draft.put(index, _moved_by(event, call, ToolState.OUTPUT_ERROR, fields))
 
 
+@PART_RULES.add
 def deny_output(draft: Draft, event: ToolOutputDeniedEvent) -> None:
-    index = _find(draft, event)
+    index = find_call(draft, event)
     draft.put(index, changed(draft.parts[index], state=ToolState.OUTPUT_DENIED))

@@ -1,13 +1,14 @@
 """Checking a response's status and headers."""
 
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC
 from http import HTTPStatus
 
 from ..model.errors import ChatHttpError, ChatProtocolError
 from ..model.text import excerpt
-from .other_formats import recognise
 
 EVENT_STREAM = "text/event-stream"
 PROTOCOL_HEADER = "x-vercel-ai-ui-message-stream"
@@ -40,28 +41,32 @@ def http_error(status_code: int, headers: Mapping[str, str], body: bytes) -> Cha
         message += f": a redirect to {location} (only a 307 or 308 within one origin is followed)"
     elif text.strip():
         message += f": {excerpt(text, 200)}"
-    return ChatHttpError(message, status_code=status_code, headers=headers, body=text)
+    error = ChatHttpError(message, status_code=status_code, headers=headers, body=text)
+    error.retry_after = _seconds_until(headers.get("retry-after", ""))
+    return error
 
 
-def content_type_error(headers: Mapping[str, str], opening: bytes) -> ChatProtocolError | None:
-    """The error for a response that is not an event stream. `opening` is its first bytes."""
-    if media_type(headers) == EVENT_STREAM:
-        return None
-    text = opening[:1024].decode("utf-8-sig", "replace")
-    found = f"content-type is {excerpt(media_type(headers), 60) or 'missing'}, not {EVENT_STREAM}"
-    if other := recognise(text):
-        return ChatProtocolError(f"{found}; {other}", fix=other.fix)
-    return ChatProtocolError(
-        f"{found}: {excerpt(text)}" if text else found,
-        fix=f"Send `content-type: {EVENT_STREAM}`. For plain text, use TextStreamChatTransport.",
-    )
+def _seconds_until(text: str) -> float:
+    if not text:
+        return 0.0
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
+
+    with suppress(ValueError, OverflowError):
+        if text[0].isdigit():
+            return float(text)
+        date = parsedate_to_datetime(text)  # An HTTP date that names no zone is in GMT.
+        return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0.0)
+    return 0.0
 
 
-def protocol_header_error(headers: Mapping[str, str]) -> ChatProtocolError | None:
-    if headers.get(PROTOCOL_HEADER, "").strip() == "v1":
-        return None
-    return ChatProtocolError(
-        f"the response lacks `{PROTOCOL_HEADER}: v1`. If it is a UI message stream all the same,"
-        " use ChatController(require_protocol_header=False)",
-        fix=f"Send the header `{PROTOCOL_HEADER}: v1`.",
-    )
+def header_faults(headers: Mapping[str, str]) -> list[ChatProtocolError]:
+    """What the protocol asks of a head, though `useChat` looks at neither."""
+    faults = []
+    if media_type(headers) != EVENT_STREAM:
+        found = excerpt(media_type(headers), 60) or "missing"
+        fix = f"Send `content-type: {EVENT_STREAM}`."
+        faults.append(ChatProtocolError(f"content-type is {found}, not {EVENT_STREAM}", fix=fix))
+    if headers.get(PROTOCOL_HEADER, "").strip() != "v1":
+        fix = f"Send the header `{PROTOCOL_HEADER}: v1`."
+        faults.append(ChatProtocolError(f"the response lacks `{PROTOCOL_HEADER}: v1`", fix=fix))
+    return faults

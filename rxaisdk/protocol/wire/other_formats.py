@@ -31,7 +31,9 @@ def recognise(opening: str) -> ChatProtocolError | None:
 
 def no_events_error(first_line: str) -> ChatProtocolError:
     return ChatProtocolError(
-        f"the response has no `data:` lines: {excerpt(first_line)}", fix=_SEND_DATA_LINES
+        f"the response has no `data:` lines: {excerpt(first_line)}"
+        " (for a route that streams plain text, use TextStreamChatTransport)",
+        fix=_SEND_DATA_LINES,
     )
 
 

@@ -1,8 +1,10 @@
 """Server-sent events, by the WHATWG rules: bytes to lines, lines to events, and back."""
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
+from ..model.codec import WireValue
 from ..model.errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
 from ..model.events import DoneEvent, UIStreamEvent, UnknownStreamEvent
 from ..model.json_text import loads
@@ -14,13 +16,38 @@ from .chunks import read_event
 from .other_formats import no_events_error, recognise, refuse_provider_stream
 
 Fail = Callable[[ChatError], None]
+Item = UIStreamEvent | Mapping[str, Any] | bytes
 
+DONE = b"data: [DONE]\n\n"
 _LF, _CR = b"\n\r"
 
 
 def encode_event(event: UIStreamEvent) -> bytes:
     """An event as it goes over the wire."""
     return frame(event.type if isinstance(event, DoneEvent) else dumps(event))
+
+
+def encode_item(item: Item) -> bytes:
+    """An event, a chunk as a dict, or bytes that are on the wire already."""
+    if isinstance(item, (bytes, bytearray)):
+        return item
+    if isinstance(item, Mapping):
+        return frame(DoneEvent.type if item.get("type") == DoneEvent.type else dumps(item))
+    if not isinstance(item, WireValue):
+        raise TypeError(f"expected bytes, chunks as dicts, or events, not {type(item).__name__}")
+    return encode_event(item)
+
+
+def as_reads(body: bytes | Iterable[Item]) -> Iterator[bytes]:
+    """A body as bytes. After chunks or events comes the [DONE] that a server would add."""
+    if isinstance(body, (str, Mapping)):
+        hint = "response.content, not response.text" if isinstance(body, str) else "a list of them"
+        raise TypeError(f"expected bytes or chunks: pass {hint}")
+    item: Item = b""
+    for item in [body] if isinstance(body, (bytes, bytearray)) else body:
+        yield encode_item(item)
+    if not isinstance(item, (bytes, bytearray)) and encode_item(item) != DONE:
+        yield DONE
 
 
 def frame(data: str) -> bytes:
@@ -32,9 +59,9 @@ def _event_too_large(limit: int) -> ChatLimitError:
 
 
 class LineSplitter:
-    """Calls `emit` with each line of a body, however it is cut, and `fail` at a limit."""
+    """Calls `emit` with the lines that each read completes, and `fail` at a limit."""
 
-    def __init__(self, emit: Callable[[str], None], fail: Fail, limits: Limits) -> None:
+    def __init__(self, emit: Callable[[list[str]], None], fail: Fail, limits: Limits) -> None:
         self._emit = emit
         self._fail = fail
         self._limits = limits
@@ -55,9 +82,7 @@ class LineSplitter:
         # A newline is never part of a longer character, so whole lines decode alone.
         lines = data.decode("utf-8", "replace").split("\n")
         lines.pop()
-        emit = self._emit
-        for line in lines:
-            emit(line)
+        self._emit(lines)
 
     def close(self) -> None:
         """Emit a last line that has no line ending."""
@@ -103,50 +128,47 @@ class EventParser:
         """Events so far, bad ones included."""
         self.text = ""
         """The data of the latest event."""
-        self._emit = emit
+        self.emit = emit
         self._fail = fail
         self._limits = limits
+        self._max_depth = limits.max_depth
         self._data: str | None = None
         self._more: list[str] = []
         self._size = 0
         self._stray = ""
         self._at_end = False
 
-    def feed(self, line: str) -> None:
-        if line:
-            content = line.removeprefix("data: ")
-            if self._data is None and content != line:
-                self._data = content
-            else:
-                self._read_field(line)
-            return
-        data = self._data
-        if data is None:
-            return
-        if self._more:
-            data, self._more = "\n".join([data, *self._more]), []
-        self._data = None
-        self.count += 1
-        self.text = data
-        try:
-            event = read_event(loads(data, self._limits.max_depth))
-            if type(event) is UnknownStreamEvent and self.count == 1:
-                refuse_provider_stream(event.type, data)
-        except ValueError as error:
-            problem = str(error)
-        except ChatError as error:
-            return self._fail(error.at_event(self.count))
-        else:
-            emit = self._emit
-            return emit(event)
-        self._read_non_json(data, problem)
+    def feed(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            data = self._data
+            if line:
+                if data is None and line.startswith("data: "):
+                    self._data = line[6:]
+                else:
+                    self._read_field(line)
+            elif data is not None:
+                if self._more:
+                    data, self._more = "\n".join([data, *self._more]), []
+                self._data = None
+                self.count += 1
+                self.text = data
+                try:
+                    event = read_event(loads(data, self._max_depth))
+                    if type(event) is UnknownStreamEvent and self.count == 1:
+                        refuse_provider_stream(event.type, data)
+                except ValueError as error:
+                    self._read_non_json(data, str(error))
+                except ChatError as error:
+                    self._fail(error.at_event(self.count))
+                else:
+                    self.emit(event)
 
     def close(self) -> None:
         """A last event counts if it is whole, though it lacks its blank line."""
         if self._data is None and self._stray and not self.count:
             self._fail(no_events_error(self._stray))
         self._at_end = True
-        self.feed("")
+        self.feed([""])
 
     def _read_field(self, line: str) -> None:
         name, _, content = line.partition(":")
@@ -167,7 +189,7 @@ class EventParser:
             self._size = len(first.encode(errors="replace"))
             # Said now, not at the blank line, which such a server never sends.
             if content.startswith(("{", "[DONE]")) and self._is_whole(first):
-                self.feed("")
+                self.feed([""])
                 self._data = content
                 error = ChatProtocolError(
                     f"there is no blank line between events: {excerpt(first)}",
@@ -183,7 +205,7 @@ class EventParser:
 
     def _is_whole(self, data: str) -> bool:
         try:
-            loads(data, self._limits.max_depth)
+            loads(data, self._max_depth)
         except (ValueError, ChatLimitError):
             return False
         return True
@@ -192,7 +214,7 @@ class EventParser:
         if data.strip() == DoneEvent.type:
             if data != DoneEvent.type:
                 tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
-            return self._emit(DoneEvent())
+            return self.emit(DoneEvent())
         if not data.strip():
             if not self._at_end:
                 tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")

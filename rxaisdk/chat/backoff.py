@@ -1,0 +1,64 @@
+"""When a failed request is tried again, and how soon."""
+
+from typing import NamedTuple
+
+import attrs
+
+from ..protocol import ChatError, ChatHttpError
+from ..protocol.model.errors import DISCONNECTS, UnreachableError
+from ..protocol.model.value import Value, value
+
+_LONGEST_RETRY_AFTER = 600.0
+
+
+class Pause(NamedTuple):
+    backoff: float = 0.0
+    """Jitter takes off up to half of this."""
+    at_least: float = 0.0
+
+
+@value
+class Backoff(Value):
+    attempts: int = attrs.field(default=5, validator=attrs.validators.ge(0))
+    """Tries in a row, after the first failure, that may bring nothing new."""
+    delay: float = attrs.field(default=0.5, validator=attrs.validators.ge(0))
+    """Seconds before the first of them. It doubles with each, and jitter takes off up to half."""
+    max_delay: float = 30.0
+    """The most that the delay grows to."""
+
+
+@value
+class Reconnect(Backoff):
+    """Resume a response by itself after a cut or an idle timeout. The POST is never repeated.
+
+    It tries `attempts` times, after `delay` seconds that double up to `max_delay`.
+    """
+
+
+@value
+class Retry(Backoff):
+    """Repeat a POST that the server has surely not acted on: no connection, a 429 or a 503.
+
+    It tries `attempts` more times, after `delay` seconds that double up to `max_delay`.
+    """
+
+
+def pause_before(policy: Backoff | None, tries: int, error: ChatError) -> Pause | None:
+    """The pause before another try, or None if there is to be none."""
+    asked = error.retry_after if isinstance(error, ChatHttpError) else 0.0
+    if policy is None or tries >= policy.attempts or asked > _LONGEST_RETRY_AFTER:
+        return None
+    return Pause(min(policy.delay * 2 ** min(tries, 32), policy.max_delay), asked)
+
+
+def is_untouched(error: ChatError) -> bool:
+    """Whether the server has surely not acted on the request."""
+    is_busy = isinstance(error, ChatHttpError) and error.status_code in (429, 503)
+    return is_busy or isinstance(error, UnreachableError)
+
+
+def is_passing(error: ChatError) -> bool:
+    """Whether a resume that fails like this may do better later."""
+    if isinstance(error, ChatHttpError):
+        return error.status_code in (408, 425, 429) or error.status_code >= 500
+    return isinstance(error, DISCONNECTS)

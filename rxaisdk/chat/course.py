@@ -1,0 +1,167 @@
+"""Following one turn from its command to its end, for a `Turn` or for `chat.turn()`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import reduce
+from typing import Any, TypeVar
+
+from ..operators.metrics import Stopwatch, TurnMetrics
+from ..protocol import (
+    ChatSnapshot,
+    UIMessage,
+    UIStreamEvent,
+    apply_event,
+)
+from ..protocol.model.snapshot import has_reply, looks_different, reply_of
+from .delivery import Channel
+from .inputs import Abandon, Command, Send, Sent, Waiter
+from .pipeline import Pipeline
+
+T = TypeVar("T")
+
+MakeCommand = Callable[[Waiter], Command]
+
+
+def at_home(pipeline: Pipeline, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    """`work` on the chat's loop, which may be running on another thread."""
+    home = pipeline.loop
+    if home and home is not asyncio.get_running_loop() and home.is_running():
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
+    return work
+
+
+class Course:
+    def __init__(self, pipeline: Pipeline, make: MakeCommand, *, is_held: bool) -> None:
+        self.pipeline = pipeline
+        self.is_held = is_held
+        """Somebody may yet ask about this turn. If not, nothing of it is kept."""
+        self.is_over = False
+        self.failure: BaseException | None = None
+        """Misuse, or what interrupted the turn: raised to whoever awaits it."""
+        self.latest: ChatSnapshot | None = None
+        self.events: Channel[UIStreamEvent] = Channel(pipeline.blame, self._events_so_far)
+        self.snapshots = Channel(pipeline.blame, lambda: [self.latest] if self.latest else [])
+        self._make: MakeCommand | None = make
+        self._is_unsent = False
+        self._log: list[UIStreamEvent | Sent] = []
+        self._times: list[float] = []
+        self._ended_at: float | None = None
+        self._futures: list[asyncio.Future[None]] = []
+
+    def start(self) -> None:
+        """Give the command, unless that has been done. It must run on the chat's loop."""
+        make, self._make = self._make, None
+        if make:
+            try:
+                self._clock = asyncio.get_running_loop().time
+                command = make(self)
+                self._is_unsent = isinstance(command, Send)
+                self.pipeline.dispatch(command)
+            except Exception as error:
+                self.refuse(error)
+
+    def refuse(self, error: Exception) -> None:
+        self._make, self.failure = None, error
+        self._close()
+
+    def abandon(self) -> None:
+        if not self.is_over:
+            self.pipeline.dispatch(Abandon(self))
+
+    async def wait(self, *, stops: bool = False) -> None:
+        """Start, and wait for the end. With `stops`, or when cancelled, bring it about."""
+        self.abandon() if stops else self.start()
+        try:
+            if not self.is_over:
+                self._futures.append(asyncio.get_running_loop().create_future())
+                await self._futures[-1]
+        except asyncio.CancelledError:
+            self.abandon()
+            raise
+        finally:
+            if self.latest:
+                await self.pipeline.jobs.settled()
+
+    # As a `Waiter`
+
+    def begin(self) -> None:
+        self._is_unsent = False
+        if self.is_held or self.events.listeners:
+            self.pipeline.events.listen(self._on_event)
+        if self.is_held or self.snapshots.listeners:
+            self.pipeline.snapshots.listen(self._on_snapshot)
+
+    def on_sent(self, sent: Sent) -> None:
+        self._log.append(sent)
+        self._times.append(sent.time)
+
+    def leave(self) -> None:
+        self.pipeline.events.forget(self._on_event)
+        self.pipeline.snapshots.forget(self._on_snapshot)
+
+    def end(self, snapshot: ChatSnapshot) -> None:
+        self.leave()
+        if self.latest is None or looks_different(self.latest, snapshot):
+            self._on_snapshot(snapshot)
+        self.latest, self._ended_at = snapshot, self._clock()
+        self._close()
+
+    def interrupt(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+
+    def _close(self) -> None:
+        self.is_over = True
+        error = self.failure or (self.latest.error if self.latest else None)
+        self.events.close(error)
+        self.snapshots.close(error)
+        for future in self._futures:
+            if not future.done():
+                future.set_result(None)
+
+    def _on_event(self, event: UIStreamEvent) -> None:
+        self._log.append(event)
+        self._times.append(self._clock())
+        if self.events.listeners:
+            self.events.emit(event)
+
+    def _on_snapshot(self, snapshot: ChatSnapshot) -> None:
+        self.latest = snapshot
+        if self.snapshots.listeners:
+            self.snapshots.emit(snapshot)
+
+    # What it has seen
+
+    def _events_so_far(self) -> list[UIStreamEvent]:
+        return [item for item in self._log if not isinstance(item, Sent)]
+
+    def reply(self) -> UIMessage | None:
+        snapshot = self.latest
+        return (
+            reply_of(snapshot) if snapshot and has_reply(snapshot) and not self._is_unsent else None
+        )
+
+    def metrics(self) -> TurnMetrics:
+        watch, paused = Stopwatch(), 0.0
+        for item, time in zip(self._log, self._times, strict=False):
+            if isinstance(item, Sent):
+                paused += item.pause
+                watch.request(time - paused)
+            else:
+                watch.event(item, time - paused)
+        # A turn that went well is over at its last event. The wait for the close is not its time.
+        is_cut = self.latest and (self.latest.error or self.latest.last_turn_aborted)
+        return watch.metrics(self._ended_at - paused if self._ended_at and is_cut else None)
+
+    def metadata(self) -> tuple[Any, ...]:
+        responses: list[list[UIStreamEvent]] = [[]]
+        for item in self._log:
+            if isinstance(item, Sent):
+                responses += [] if item.is_resume else [[]]
+            elif getattr(item, "message_metadata", None) is not None:
+                responses[-1].append(item)
+        merge = self.pipeline.state.settings.rules.merge_metadata
+        return tuple(
+            reply_of(reduce(lambda s, e: apply_event(s, e, merge), events, ChatSnapshot())).metadata
+            for events in responses
+            if events
+        )

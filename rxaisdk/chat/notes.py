@@ -1,0 +1,51 @@
+"""What a chat tells a recording about each request, so that playback sees what the chat saw."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from ..protocol import Limits
+from ..protocol.response.inputs import Rules
+
+_SWITCHES = {
+    "requireProtocolHeader": "require_protocol_header",
+    "requireFinish": "require_finish",
+    "resumeIsReplay": "resume_is_replay",
+    "inferApprovalOnFinish": "infer_approval_on_finish",
+}
+_LIMITS = {
+    "maxEventBytes": "max_event_bytes",
+    "maxResponseBytes": "max_response_bytes",
+    "maxDepth": "max_depth",
+}
+_DEFAULTS = Rules()
+
+STOPPED_AFTER = "stoppedAfter"
+
+
+def write_notes(rules: Rules, reply_id: str, is_same_turn: bool) -> dict[str, Any]:
+    notes = {"replyId": reply_id, "sameTurn": is_same_turn}
+    if rules != _DEFAULTS:
+        notes |= _unusual(rules, _DEFAULTS, _SWITCHES)
+        notes |= _unusual(rules.limits, _DEFAULTS.limits, _LIMITS)
+    return notes
+
+
+def _unusual(options: object, defaults: object, names: Mapping[str, str]) -> dict[str, Any]:
+    given = {key: getattr(options, name) for key, name in names.items()}
+    return {key: item for key, item in given.items() if item != getattr(defaults, names[key])}
+
+
+def read_rules(notes: Mapping[str, Any]) -> Rules:
+    """A file can lower the limits, and never raise them."""
+    usual = attrs.asdict(_DEFAULTS.limits)
+    limits = {
+        name: notes[key]
+        for key, name in _LIMITS.items()
+        if type(notes.get(key)) is int and 0 < notes[key] < usual[name]
+    }
+    switches: dict[str, Any] = {
+        name: bool(notes[key]) for key, name in _SWITCHES.items() if key in notes
+    }
+    return Rules(**switches, limits=Limits(**limits))

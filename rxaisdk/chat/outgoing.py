@@ -1,0 +1,43 @@
+"""From what the user passes to the message that goes out."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..protocol import FileUIPart, TextUIPart, UIMessage, UIPart
+from ..protocol.model.value import sealed
+
+Attachment = FileUIPart | str | os.PathLike[str]
+
+
+def text_parts(text: str, files: Iterable[Attachment] = ()) -> list[UIPart]:
+    if not isinstance(text, str):
+        raise TypeError(f"text must be a str, not {type(text).__name__}")
+    if isinstance(files, (str, bytes)):
+        raise TypeError("files must be a list of paths or of FileUIPart")
+    parts: list[UIPart] = [_file_part(file) for file in files]
+    return [*parts, TextUIPart(text)] if text or not parts else parts
+
+
+def as_message(
+    content: str | UIMessage | Sequence[UIPart],
+    new_id: Callable[[], str],
+    files: Iterable[Attachment] = (),
+    metadata: Any = None,
+) -> UIMessage:
+    if isinstance(content, str):
+        content = text_parts(content, files)
+    elif files or (metadata is not None and isinstance(content, UIMessage)):
+        raise TypeError("`files` and `metadata` go with a text: put them in the message")
+    if not isinstance(content, UIMessage):
+        content = UIMessage(new_id(), "user", content, metadata)
+    if not content.parts or not all(isinstance(part, UIPart) for part in content.parts):
+        raise ValueError("a message needs one or more parts, such as TextUIPart")
+    message: UIMessage = sealed(content)
+    return message
+
+
+def _file_part(file: Attachment) -> FileUIPart:
+    if isinstance(file, bytes):
+        raise TypeError("give bytes their media type with FileUIPart.from_bytes(content, type)")
+    return file if isinstance(file, FileUIPart) else FileUIPart.from_path(file)

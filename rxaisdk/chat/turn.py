@@ -1,0 +1,159 @@
+"""A turn in hand: something to await, to enter, and to watch."""
+
+import warnings
+from collections.abc import AsyncIterator, Coroutine, Generator
+from typing import Any, Self, TypeVar, cast
+
+from reactivex import Observable
+
+from ..operators.deltas import turn_text
+from ..operators.iterate import iterate
+from ..operators.metrics import TurnMetrics
+from ..protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
+from .course import Course, MakeCommand, at_home
+from .delivery import Channel
+from .holding import refuse_deadlock
+from .pipeline import Pipeline
+
+T = TypeVar("T")
+
+_NEVER_BEGUN = "a turn sends nothing until it is awaited, or entered with `async with`"
+
+
+class AsyncObservable(Observable[T]):
+    """An observable that also works in `async for`."""
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        return iterate(self)
+
+
+class Turn(Coroutine[Any, Any, ChatSnapshot]):
+    """What the methods that send return. Nothing goes out until it is awaited or entered.
+
+    Awaiting it gives the snapshot at the turn's end. `async with` starts it, and leaving the
+    block stops it if it is still running.
+
+    Its observables cover this turn alone, from its start, and complete or fail with it. Each also
+    works in `async for`.
+    """
+
+    __slots__ = ("__weakref__", "_course", "_is_claimed", "_steps")
+
+    def __init__(self, pipeline: Pipeline, make: MakeCommand) -> None:
+        self._course = Course(pipeline, make, is_held=True)
+        self._is_claimed = False
+        self._steps: Coroutine[Any, Any, ChatSnapshot] | None = None
+
+    @property
+    def text(self) -> AsyncObservable[str]:
+        """Each new piece of text, with a blank line between the text of different steps."""
+        return _iterable(self.events.pipe(turn_text()))
+
+    @property
+    def events(self) -> AsyncObservable[UIStreamEvent]:
+        """Every event."""
+        return self._observe(self._course.events)
+
+    @property
+    def data_events(self) -> AsyncObservable[DataEvent]:
+        """Every data event, transient ones too."""
+        found = self.events.filter(lambda event: type(event) is DataEvent)
+        return _iterable(cast(Observable[DataEvent], found))
+
+    @property
+    def snapshots(self) -> AsyncObservable[ChatSnapshot]:
+        """The latest snapshot, then one for each change."""
+        return self._observe(self._course.snapshots)
+
+    @property
+    def snapshot(self) -> ChatSnapshot:
+        """The snapshot at the turn's end, or until then the latest."""
+        return self._course.latest or self._course.pipeline.snapshot
+
+    @property
+    def reply(self) -> UIMessage | None:
+        """The message that this turn writes, or None if nothing of it has come."""
+        return self._course.reply()
+
+    @property
+    def metrics(self) -> TurnMetrics:
+        """The timing of the whole turn so far, less any pauses before a retry or a reconnect."""
+        return self._course.metrics()
+
+    @property
+    def metadata(self) -> tuple[Any, ...]:
+        """For each response that sent metadata, what it sent: so token counts can be summed."""
+        return self._course.metadata()
+
+    def _observe(self, channel: Channel[T]) -> AsyncObservable[T]:
+        pipeline = self._course.pipeline
+        return AsyncObservable(lambda observer, _: pipeline.subscribe(channel, observer))
+
+    async def __aenter__(self) -> Self:
+        self._is_claimed, course = True, self._course
+        refuse_deadlock(course.pipeline.jobs)
+
+        async def start() -> None:
+            course.start()
+
+        try:
+            await at_home(course.pipeline, start())
+        except BaseException:
+            course.abandon()
+            raise
+        if course.failure and course.is_over:
+            raise course.failure
+        return self
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        await at_home(self._course.pipeline, self._course.wait(stops=True))
+        if error is None:
+            _raise_failure(self._course)
+
+    def __await__(self) -> Generator[Any, Any, ChatSnapshot]:
+        self._is_claimed = True
+        return _outcome(self._course).__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        if self._steps is None and not self._is_claimed:  # A task, cancelled before it began.
+            self._course.refuse(RuntimeError("the turn was cancelled before it began"))
+        return self._coroutine().throw(*error)
+
+    def close(self) -> None:
+        self._coroutine().close()
+
+    def _coroutine(self) -> Coroutine[Any, Any, ChatSnapshot]:
+        self._is_claimed, self._steps = True, self._steps or _outcome(self._course)
+        return self._steps
+
+    def __del__(self) -> None:
+        # After a plain `await chat.send_text(...)` this comes at once, and spares it the log.
+        self._course.is_held = False
+        if not self._is_claimed:
+            self._course.refuse(RuntimeError(_NEVER_BEGUN))
+            warnings.warn(_NEVER_BEGUN, RuntimeWarning, stacklevel=2)
+
+    def __repr__(self) -> str:
+        return f"<Turn, {self.snapshot.status if self._is_claimed else 'not begun'}>"
+
+
+def _iterable(source: Observable[T]) -> AsyncObservable[T]:
+    return AsyncObservable(source._subscribe_core)
+
+
+async def _outcome(course: Course) -> ChatSnapshot:
+    refuse_deadlock(course.pipeline.jobs)
+    await at_home(course.pipeline, course.wait())
+    _raise_failure(course)
+    assert course.latest
+    return course.latest
+
+
+def _raise_failure(course: Course) -> None:
+    if course.failure:
+        raise course.failure
+    if saver := course.pipeline.jobs.saver:
+        saver.raise_failure()

@@ -1,0 +1,161 @@
+"""Fitting a resumed stream onto what the chat already has."""
+
+from collections.abc import Sequence
+
+from ..model.errors import ChatError
+from ..model.events import DataEvent, ErrorEvent, StartEvent, StartStepEvent, UIStreamEvent
+from ..model.snapshot import ChatSnapshot, reply_of, with_messages, with_reply
+from ..reduce.apply import apply_event, apply_rule
+from ..reduce.tool_rules import UnknownCallError
+from .heard import Heard
+from .inputs import Rules
+from .replay import Origin, Replay, origins_of
+
+News = Sequence[UIStreamEvent]
+
+
+class StaleStreamError(ChatError):
+    """The stream is the answer to an earlier message."""
+
+
+class Resumption:
+    """Tells from its opening whether the stream continues, replays, or is another message.
+
+    `responses` is the fold's record of the reply, which this keeps up to date.
+    """
+
+    def __init__(
+        self,
+        before: ChatSnapshot,
+        responses: list[Heard],
+        rules: Rules,
+        new_id: str,
+        *,
+        was_whole: bool,
+    ) -> None:
+        self._before, self._responses = before, responses
+        self._merge, self._new_id, self.was_whole = rules.merge_metadata, new_id, was_whole
+        latest = responses[-1]
+        # With nothing heard, it makes no odds, and an earlier response can be recognised.
+        self._may_replay = rules.resume_is_replay or bool(latest.base and not latest.count)
+        self._opening: list[UIStreamEvent] | None = []  # Data can come before `start`.
+        self._replay: Replay | None = None
+        self.is_waiting = False
+        """A replay has yet to catch up."""
+
+    def step(self, snapshot: ChatSnapshot, event: UIStreamEvent) -> tuple[ChatSnapshot, News]:
+        opening = self._opening
+        if opening is not None:
+            if not opening and any(event == heard.first for heard in self._responses):
+                self._begin_replay(None)
+            if isinstance(event, DataEvent):
+                opening.append(event)
+            else:
+                self._opening = None
+            if isinstance(event, StartEvent):
+                if self._is_another_message(event.message_id):
+                    return self._another_message(snapshot, opening, event)
+                if not opening or self._replay or self._responses[-1].base is None:
+                    self._begin_replay(event.message_id, opening)
+                if not self._replay and self._responses[-1].start:
+                    return apply_event(snapshot, event, self._merge), ()
+        replay = self._replay
+        if replay is None:
+            return self._continue(snapshot, event)
+        if not self.is_waiting:
+            applies, news = replay.sift(event)
+            snapshot = apply_event(snapshot, event, self._merge) if applies else snapshot
+            return snapshot, self._hear([news] if news else [])
+        if replay.add(event):
+            return self.rebuilt(snapshot), self.take_over()
+        if isinstance(event, ErrorEvent):  # What is shown stays, and takes no more events.
+            self.is_waiting = False
+            return apply_event(snapshot, event), self._hear(
+                [e for e in replay.news() if e is event]
+            )
+        return snapshot, ()
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether events that are waiting mark a beginning."""
+        waiting = self._replay.events if self._replay else ()
+        return any(isinstance(event, (StartEvent, StartStepEvent)) for event in waiting)
+
+    @property
+    def is_stale(self) -> bool:
+        return bool(self.is_waiting and self._replay and self._replay.is_stale())
+
+    def rebuilt(self, snapshot: ChatSnapshot) -> ChatSnapshot:
+        """`snapshot` with the reply that the replay spells."""
+        replay, shown = self._replay, reply_of(snapshot)
+        assert replay
+        if replay.origin.is_new_message:
+            return self._apply(self._after(snapshot), replay.events)
+        rebuilt = self._apply(with_reply(snapshot, replay.base()), replay.events)
+        if shown.parts and not reply_of(rebuilt).parts:
+            return self._apply(snapshot, replay.events)  # That is no reason to drop what had come.
+        return apply_rule(rebuilt, replay.keep_answers, shown)
+
+    def take_over(self) -> News:
+        """Go on from `rebuilt`. Return the news that was held back."""
+        replay, self.is_waiting = self._replay, False
+        assert replay
+        if replay.origin.is_new_message:
+            self._responses[:] = [Heard(reply_of(self._after(self._before)))]
+        else:
+            replay.origin.heard[0].base = replay.base()
+        news, replay.events = replay.news(), []
+        return self._hear(news)
+
+    def _begin_replay(self, message_id: str | None, opening: News = ()) -> None:
+        if not self._may_replay:
+            return
+        shown = reply_of(self._before)
+        origins = list(origins_of(shown, self._responses))
+        looks_cut = any(getattr(part, "state", None) == "streaming" for part in shown.parts)
+        if message_id is None and shown.parts and self.was_whole and not looks_cut:
+            # With no id to go by, a stream that differs from a whole answer is another answer.
+            origins.append(Origin(len(shown.parts), is_new_message=True))
+        self._replay, self.is_waiting = Replay(shown, origins), True
+        for event in opening:
+            self._replay.add(event)
+
+    def _continue(self, snapshot: ChatSnapshot, event: UIStreamEvent) -> tuple[ChatSnapshot, News]:
+        news = self._hear([event])
+        try:
+            return apply_event(snapshot, event, self._merge), news
+        except UnknownCallError:  # The call came before this chat joined.
+            return snapshot, news
+
+    def _is_another_message(self, message_id: str | None) -> bool:
+        ids = [heard.start and heard.start.message_id for heard in self._responses]
+        if message_id in (None, reply_of(self._before).id, *ids):
+            return False
+        if any(message.id == message_id for message in self._before.messages):
+            raise StaleStreamError
+        return bool(ids[-1]) or self._responses[-1].base is None or self.was_whole
+
+    def _another_message(
+        self, snapshot: ChatSnapshot, opening: list[UIStreamEvent], start: StartEvent
+    ) -> tuple[ChatSnapshot, News]:
+        unheard = [*opening, start] if self.is_waiting else [start]
+        # Any data that came first was not for the old reply after all.
+        snapshot = self._after(
+            with_messages(snapshot, self._before.messages) if opening else snapshot
+        )
+        self._responses[:] = [Heard(reply_of(snapshot))]
+        self._replay, self.is_waiting = None, False
+        return self._apply(snapshot, self._hear([*opening, start])), unheard
+
+    def _after(self, snapshot: ChatSnapshot) -> ChatSnapshot:
+        return with_messages(snapshot, snapshot.messages, len(snapshot.messages), self._new_id)
+
+    def _apply(self, snapshot: ChatSnapshot, events: News) -> ChatSnapshot:
+        for event in events:
+            snapshot = apply_event(snapshot, event, self._merge)
+        return snapshot
+
+    def _hear(self, news: News) -> News:
+        for event in news:
+            self._responses[-1].add(event)
+        return news

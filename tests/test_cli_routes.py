@@ -108,6 +108,14 @@ async def test_cookies_last_for_the_run(chatbot):
     assert ["turns=1" in headers["cookie"] for _, headers, _ in chatbot.requests] == [False, True]
 
 
+async def test_check_takes_the_copy_and_tells_a_refusal_from_a_bad_stream(chatbot):
+    status, out, _ = await run("check", "--curl", chatbot.copied)
+    assert (status, "useChat accepts" in out) == (0, True)
+    status, out, _ = await run("check", chatbot.url)
+    assert (status, "401" in out, "refused" in out) == (1, True, True)
+    assert "rejects" not in out and "status 200" not in out
+
+
 async def test_a_copy_of_the_whole_transcript_keeps_its_form_and_leaves_the_old_chat():
     copied = {"id": COPIED_ID, "threadId": COPIED_ID, "messages": [USER, USER], "model": "a"}
     async with RawServer.answering() as server:
@@ -232,6 +240,22 @@ async def test_a_transcript_that_cannot_be_used_is_left_alone(tmp_path, content,
     async with RawServer.answering() as server:
         status, _, err = await run("chat", server.url, "Hi", "--transcript", path, *flags)
     assert (status, problem in err, path.read_text(), server.requests) == (2, True, content, [])
+
+
+async def test_a_save_that_fails_is_told_and_leaves_the_last_one_whole(tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "t.json"
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    async with RawServer.answering(response(sse(*reply("long " * 500)))) as server:
+        command = ["chat", server.url, "Hi", "--transcript"]
+        status, _, err = await run(*command, tmp_path / "none" / "t.json")
+        assert (status, "cannot write" in err, server.requests) == (2, True, [])
+        status, _, err = await run(*command, path, preexec_fn=small_disk)
+    assert (status, err) == (2, f"rxaisdk chat: cannot write {path}: File too large\n")
+    assert [message.text for message in load_messages(path.read_text())] == ["Hi"]
+    assert os.listdir(tmp_path) == ["t.json"]
 
 
 async def test_the_output_of_json_loads_as_messages(tmp_path):

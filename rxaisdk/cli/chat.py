@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from ..chat import ChatController
 from ..protocol.model.json_values import dumps
@@ -56,7 +57,7 @@ def run(arguments: Namespace) -> int:
         recorded(route.transport, arguments),
         id=route.chat_id,
         messages=file.messages if file else arguments.messages,
-        on_finish=(lambda end: file.save(route.chat_id, end.messages)) if file else None,
+        on_checkpoint=partial(file.save, route.chat_id) if file else None,
         **route.chat_options,
     )
 

@@ -52,7 +52,7 @@ def _check(arguments: Namespace) -> CheckReport:
     if arguments.chat is not None:
         raise UsageError("--chat picks a chat in a file; to name a chat to a route, give --id")
     route, messages = open_route(arguments), arguments.messages or arguments.message
-    return asyncio.run(check_transport(route.transport, messages))
+    return asyncio.run(check_transport(route.transport, messages, id=route.chat_id))
 
 
 def _print(report: CheckReport, out: Terminal) -> None:
@@ -63,7 +63,7 @@ def _print(report: CheckReport, out: Terminal) -> None:
         colour = "red" if finding.severity == "error" else "yellow"
         out.line_of((finding.severity + place, f"bold {colour}"), f": {finding.problem}")
         out.line_of((f"  fix: {finding.fix}", "dim"))
-    if not (report.ok or report.event_count):
+    if not report.is_judged:
         out.line_of(("There was no stream to check", "bold red"), f": {report.summary()}.")
         return
     verdict = ("accepts", "bold green") if report.ok else ("rejects", "bold red")

@@ -128,7 +128,6 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
     except ValueError as error:
         raise UsageError(error) from None
     chat_options = {"require_protocol_header": arguments.header_check}
-    chat_options["id_generator"] = lambda: str(uuid.uuid4())
     return Route(transport, chat_options, chat_id, form.is_last_message)
 
 

@@ -44,6 +44,8 @@ def test_a_response_with_no_body_marks_its_exchange_alone(name, endings, cause):
     error = collect(recording.events())[-1]
     assert "has no body" in str(error)
     assert cause in str(error)
+    report = check_stream(recording)
+    assert (report.ok, report.findings[0].problem) == ("closed" in endings, str(error))
 
 
 def test_a_continuation_alone_has_its_call_in_the_posted_message():

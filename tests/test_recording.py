@@ -84,7 +84,7 @@ async def test_a_conversation_with_faults_plays_back_as_it_happened(path):
     heard, ends = await converse(
         RecordingTransport(ScriptedTransport(turns, resumes=[whole]), path)
     )
-    assert ends[-1] == (["1", "aé", "2", "3", "éDone"], "None")
+    assert ends[-1] == (["1", "aé", "2", "3", "é\n\nDone"], "None")
     assert await converse(ReplayTransport(path)) == (heard, ends)
     recording = Recording.load(path)
     assert collect(recording.events()) == heard

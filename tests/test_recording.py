@@ -89,7 +89,7 @@ async def test_a_conversation_with_faults_plays_back_as_it_happened(path):
     recording = Recording.load(path)
     assert collect(recording.events()) == heard
     played = collect(recording.snapshots().filter(lambda snapshot: not snapshot.is_streaming))
-    assert [(texts(end), str(end.error)) for end in (*played[1:3], played[-1])] == ends
+    assert [(texts(end), str(end.error)) for end in (*played[:2], played[-1])] == ends
 
 
 async def test_no_credential_is_stored(path):

@@ -229,22 +229,27 @@ async def test_an_http_error_has_its_status_headers_and_the_start_of_its_body(st
         (response(b"<html>Log in", headers={"content-type": "text/html"}), "HTML.*Log in"),
         (response(b'0:"Hi"\n', headers={"content-type": "text/plain"}), "v4"),
         (response(sse({"choices": []}), headers={"content-type": "text/event-stream"}), "OpenAI"),
-        (response(headers={"content-type": "text/event-stream"}), r"require_protocol_header=False"),
         (b"SSH-2.0-OpenSSH\r\n\r\n", "no valid HTTP"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 async def test_a_response_that_is_no_ui_stream_is_named(answer, named):
     with pytest.raises(ChatProtocolError, match=named):
         (await fail_then_recover(answer)).raise_for_error()
 
 
-async def test_the_protocol_header_can_be_waived():
+@pytest.mark.parametrize(
+    ("content_type", "lacking"),
+    [("Text/Event-Stream; charset=utf-8", "x-vercel-ai"), ("text/plain", "text/event-stream")],
+)
+async def test_the_head_is_checked_only_when_asked(content_type, lacking):
     async with RawServer.answering(
-        response(headers={"content-type": "Text/Event-Stream; charset=utf-8"})
+        *[response(headers={"content-type": content_type})] * 2
     ) as server:
-        chat = ChatController(HttpChatTransport(server.url), require_protocol_header=False)
-        assert texts(await chat.send_text("Hi")) == ["Hi", "Fine"]
+        transport = HttpChatTransport(server.url)
+        assert texts(await ChatController(transport).send_text("Hi")) == ["Hi", "Fine"]
+        strict = ChatController(transport, require_protocol_header=True)
+        assert lacking in str((await strict.send_text("Hi")).error)
 
 
 @pytest.mark.parametrize("sent", [b"", head() + chunked(sse(delta("a")), end=False)])

@@ -327,3 +327,10 @@ async def test_leaving_the_loop_disposes_at_once():
         if "a" in texts(snapshot):
             break
     assert chat.snapshot.last_turn_aborted
+
+
+@pytest.mark.parametrize(("end", "last"), [("|", "|"), ("#", BROKEN)])
+def test_a_strict_throttle_holds_the_last_value_too(end, last):
+    strict = ai.throttle(5, strict=True)
+    assert marbles(f"-a-b{end}", strict) == [(1, "a"), (6, "b"), (6, last)]
+    assert marbles(f"-a{end}", strict) == [(1, "a"), (2, last)]

@@ -14,7 +14,7 @@ from ..protocol import (
 )
 from ..protocol.model.snapshot import has_reply, looks_different, reply_of
 from .delivery import Channel
-from .inputs import Abandon, Command, Send, Sent, Waiter
+from .inputs import Abandon, Command, Send, Sent, ToolReported, Waiter
 from .pipeline import Pipeline
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class Course:
         self._is_unsent = False
         self._log: list[UIStreamEvent | Sent] = []
         self._times: list[float] = []
+        self._tool_seconds: dict[str, float] = {}
         self._ended_at: float | None = None
         self._futures: list[asyncio.Future[None]] = []
 
@@ -95,6 +96,9 @@ class Course:
         self._log.append(sent)
         self._times.append(sent.time)
 
+    def on_tool(self, report: ToolReported) -> None:
+        self._tool_seconds[report.result.tool_call_id] = report.seconds
+
     def leave(self) -> None:
         self.pipeline.events.forget(self._on_event)
         self.pipeline.snapshots.forget(self._on_snapshot)
@@ -141,7 +145,7 @@ class Course:
         )
 
     def metrics(self) -> TurnMetrics:
-        watch, paused = Stopwatch(), 0.0
+        watch, paused = Stopwatch(self._tool_seconds), 0.0
         for item, time in zip(self._log, self._times, strict=False):
             if isinstance(item, Sent):
                 paused += item.pause

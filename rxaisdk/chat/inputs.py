@@ -27,11 +27,19 @@ class Sent(NamedTuple):
     is_resume: bool
 
 
+class ToolReported(NamedTuple):
+    """A client tool has given `result`, after running for `seconds`."""
+
+    result: ToolResult
+    seconds: float
+
+
 class Waiter(Protocol):
     """Follows one turn. The reducer only passes it on, in effects."""
 
     def begin(self) -> None: ...
     def on_sent(self, sent: Sent) -> None: ...
+    def on_tool(self, report: ToolReported) -> None: ...
     def leave(self) -> None: ...
     def end(self, snapshot: ChatSnapshot) -> None: ...
     def interrupt(self, error: BaseException) -> None: ...
@@ -121,11 +129,7 @@ class Close(NamedTuple):
     pass
 
 
-# What jobs report, beside `Sent`
-
-
-class ToolReported(NamedTuple):
-    result: ToolResult
+# What jobs report, beside the two above
 
 
 class ToolsEnded(NamedTuple):

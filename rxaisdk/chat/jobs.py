@@ -153,11 +153,13 @@ class Jobs:
     async def _run_tools(self, job: RunTools) -> None:
         if self.saver:
             await self.saver.done()
+        clock = asyncio.get_running_loop().time
+        began = clock()
         outside = copy_context()  # Subscribers are no part of the tool that reports.
 
         def report(result: ToolResult) -> None:
             if job is self._job:
-                outside.run(self._push, ToolReported(result))
+                outside.run(self._push, ToolReported(result, clock() - began))
 
         await run_all([(self._settings.tools[c.tool_name], c) for c in job.calls], report, self)
         self._report(job, ToolsEnded())

@@ -27,7 +27,7 @@ from ..protocol.response.fold import Stage
 from ..protocol.response.resumption import News
 from .approvals import OpenApprovals
 from .delivery import HARMLESS, Channel, guarded, log
-from .inputs import Command, Sent, Stop, Waiter
+from .inputs import Command, Sent, Stop, ToolReported, Waiter
 from .jobs import Jobs
 from .reducer import Step, reduce
 from .state import Ask, Begin, ChatFinishDetails, ChatState, Effect, Notice, Release
@@ -233,6 +233,9 @@ class Pipeline(Observer[Step]):
             case Release(waiter, snapshot):
                 waiter.end(snapshot)
                 self._following = [other for other in self._following if other is not waiter]
+            case ToolReported():
+                for waiter in self._following:
+                    waiter.on_tool(effect)
             case Notice.SEEDED:
                 self._saved = self._shown
             case Notice.STOPPED:

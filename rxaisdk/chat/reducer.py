@@ -95,7 +95,7 @@ def _heed(chat: ChatState, report: Report) -> None:
         case inputs.ToolReported(result):
             chat.snapshot = apply_rule(chat.snapshot, put_first_result, result)
             if not getattr(result, "preliminary", False):
-                chat.effects.append(Notice.CHECKPOINT)
+                chat.effects += Notice.CHECKPOINT, report
         case inputs.ToolsEnded():
             chat.job = None
             chat.move(Move.COMPLETE)

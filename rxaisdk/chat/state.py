@@ -16,7 +16,7 @@ from ..protocol.reduce.calls import Messages, Place
 from ..protocol.response.fold import Fold
 from ..protocol.response.inputs import Rules
 from .backoff import Pause, Reconnect, Retry
-from .inputs import ApprovalDecision, MoveQueue, Proceed, Send, Sent, Ticket, Waiter
+from .inputs import ApprovalDecision, MoveQueue, Proceed, Send, Sent, Ticket, ToolReported, Waiter
 from .phases import IN_TURN, TRANSITIONS, Move, Phase
 from .tools import ClientTool
 from .transport import ChatRequest, ChatTransport
@@ -92,7 +92,18 @@ class Notice(Enum):
     STOPPED = auto()
 
 
-Effect = Begin | Release | Notice | ChatFinishDetails | ChatError | Sent | Ask | Proceed | MoveQueue
+Effect = (
+    Begin
+    | Release
+    | Notice
+    | ChatFinishDetails
+    | ChatError
+    | Sent
+    | ToolReported
+    | Ask
+    | Proceed
+    | MoveQueue
+)
 
 
 @attrs.define(eq=False, repr=False, slots=False)

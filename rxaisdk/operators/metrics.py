@@ -20,7 +20,7 @@ from ..protocol import (
     ToolOutputErrorEvent,
     UIStreamEvent,
 )
-from ..protocol.model.value import Value, value
+from ..protocol.model.value import NO_EXTRA, Value, value
 from .clock import now
 from .stage import Operator, Stage, operator
 
@@ -40,7 +40,7 @@ class TurnMetrics(Value):
     """Between each token and the next of the same response."""
     duration: float
     tool_durations: Mapping[str, float]
-    """By tool call id: from the end of the input to the final result."""
+    """By tool call id: from the end of the input to the final result, or a client tool's run."""
     requests: int = 1
     """How many went out, retries and reconnects included."""
 
@@ -59,14 +59,14 @@ def turn_metrics(
 class Stopwatch:
     """Takes requests and events with their times."""
 
-    def __init__(self) -> None:
+    def __init__(self, client_tools: Mapping[str, float] = NO_EXTRA) -> None:
         self._began = self._asked = self._latest = 0.0
         self._requests = 0
         self._first: float | None = None
         self._token: float | None = None
         self._gaps: list[float] = []
         self._inputs: dict[str, float] = {}
-        self._tools: dict[str, float] = {}
+        self._tools = dict(client_tools)
 
     def request(self, time: float) -> None:
         self._began = self._began if self._requests else time

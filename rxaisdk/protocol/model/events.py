@@ -267,6 +267,7 @@ class AppendPartEvent(WireValue):
 
     @property
     def type(self) -> str:
+        """Its `type` on the wire."""
         return self.part.type
 
     def _wire(self) -> dict[str, Any]:

@@ -152,6 +152,7 @@ class ToolUIPart(WireValue):
 
     @property
     def type(self) -> str:
+        """Its `type` on the wire."""
         return "dynamic-tool" if self.dynamic else f"tool-{self.tool_name}"
 
 
@@ -183,6 +184,7 @@ class FileUIPart(WireValue):
 
     @property
     def type(self) -> str:
+        """Its `type` on the wire."""
         return "reasoning-file" if self.is_reasoning else "file"
 
 
@@ -221,6 +223,7 @@ class NamedData(WireValue):
 
     @property
     def type(self) -> str:
+        """Its `type` on the wire."""
         return f"data-{self.name}"
 
 

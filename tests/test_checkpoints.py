@@ -1,0 +1,135 @@
+"""Saving: whatever checkpoint is the last, the chat can go on from it."""
+
+import asyncio
+import json
+
+import pytest
+
+from rxaisdk import ApprovalDecision, ChatController, ChatError, dump_messages, load_messages
+
+from .helpers import (
+    FINISH,
+    START,
+    STEP,
+    USER,
+    Wire,
+    ask,
+    call,
+    calls,
+    collect,
+    delta,
+    output,
+    reply,
+    scripted,
+    settle,
+    text,
+)
+
+pytestmark = pytest.mark.timeout(30)
+
+ASKING_TWICE = [START, STEP, call(), ask(), call("d"), ask("d"), FINISH]
+BOTH_DONE = [START, output(), output("d"), STEP, *text(*"Done"), FINISH]
+
+
+def outline(messages):
+    return [message.text for message in messages], [part.state[:11] for part in calls(messages)]
+
+
+async def test_there_is_a_checkpoint_for_each_change_that_is_worth_saving():
+    chat, _ = scripted(ASKING_TWICE, BOTH_DONE, [delta("a"), ConnectionResetError()])
+    saved = collect(chat.checkpoints.map(outline))
+    first, second = (await chat.send_text("Hi")).pending_approvals
+    for approval in first, first, second:
+        chat.approve(approval)
+    await chat.idle()
+    chat.seed_messages([USER])
+    await chat.regenerate()
+    chat.stop()
+    chat.remove_last_exchange()
+    asked, answered, done = "approval-re", "approval-re", "output-avai"
+    assert saved == [
+        (["Hi"], []),
+        (["Hi", ""], [asked, asked]),
+        (["Hi", ""], [answered, asked]),
+        (["Hi", ""], [answered, answered]),
+        (["Hi", "Done"], [done, done]),
+        (["Hi", "a"], []),
+        ([], []),
+    ]
+
+
+async def test_a_stop_is_saved_and_a_seed_is_not():
+    wire = Wire()
+    async with ChatController(wire) as chat:
+        saved = collect(chat.checkpoints.map(lambda messages: messages[-1].text))
+        for word, interrupt in ("1", chat.stop), ("2", lambda: chat.seed_messages([USER])):
+            async with chat.send_text(word):
+                await wire.write(delta("a"))
+                interrupt()
+    assert saved == ["1", "a", "2"]
+
+
+async def test_a_chat_loaded_from_any_checkpoint_asks_only_what_was_not_answered():
+    stored = []
+    chat, _ = scripted(
+        ASKING_TWICE, BOTH_DONE, on_checkpoint=lambda m: stored.append(dump_messages(m))
+    )
+    for approval in (await chat.send_text("Hi")).pending_approvals:
+        await chat.respond_to_approvals([ApprovalDecision(approval.approval_id, True)])
+    for saved, open_count in zip(stored[1:-1], [2, 1, 0], strict=True):
+        loaded, transport = scripted(BOTH_DONE, messages=load_messages(saved))
+        decisions = [ApprovalDecision(a.approval_id, True) for a in loaded.pending_approvals]
+        assert len(decisions) == open_count
+        await (loaded.respond_to_approvals(decisions) if decisions else loaded.continue_turn())
+        assert all(part.approval.approved for part in calls(transport.requests[0].messages))
+        assert json.loads(dump_messages(loaded.snapshot.messages)) == json.loads(stored[-1])
+
+
+async def test_async_saves_come_in_order_alone_and_before_anything_is_done_about_an_answer():
+    log = []
+
+    async def save(messages):
+        log.append("begin")
+        await settle()
+        log.append(calls(messages)[0].state if calls(messages) else "question")
+
+    async def tool():
+        log.append("tool")
+
+    turns = [call(), ask(), FINISH], reply("a")
+    chat, transport = scripted(*turns, on_checkpoint=save, tools={"tool": tool})
+    chat.events.filter(lambda event: event.type == "start").subscribe(lambda _: log.append("post"))
+    await chat.send_text("Hi")
+    assert log == ["begin", "question", "begin", "approval-requested"]
+    await chat.respond_to_approvals([ApprovalDecision("ok-c", True)])
+    assert [entry for entry in log[4:] if entry != "begin"] == [
+        "approval-responded",
+        "tool",
+        "output-available",
+        "post",
+        "output-available",
+    ]
+    chat.remove_last_exchange()
+    await chat.aclose()
+    assert (log[-2:], len(transport.requests)) == (["begin", "question"], 2)
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+async def test_a_failed_save_is_raised_unless_a_later_one_made_up_for_it(failing, caplog):
+    def save(messages):
+        if len(messages) == failing:
+            raise OSError("disk full")
+
+    chat, _ = scripted(reply("a"), on_checkpoint=save)
+    (outcome,) = await asyncio.gather(chat.send_text("Hi"), return_exceptions=True)
+    assert isinstance(outcome, ChatError) == (failing == 2) == ("disk full" in str(outcome))
+    assert (chat.snapshot.reply.text, "disk full" in caplog.text) == ("a", True)
+
+
+async def test_a_save_that_waits_for_its_own_chat_fails():
+    async def save(messages):
+        await chat.idle()
+
+    chat, _ = scripted(reply("a"), on_checkpoint=save)
+    with pytest.raises(ChatError, match="own chat"):
+        await chat.send_text("Hi")

@@ -73,6 +73,7 @@ class Exchange:
 
     @property
     def body(self) -> bytes:
+        """The reads, joined."""
         return b"".join(data for _, data in self.reads)
 
     def breakage(self) -> ChatError | None:

@@ -129,6 +129,9 @@ def _check_exchange(audit: Audit, exchange: Exchange) -> None:
         audit.is_judged = False
         return audit.add("warning", None, "the client stopped before any event", "Let it run.")
     audit.close(breakage)
+    if not exchange.is_framed:
+        problem = "these are chunks with no SSE around them, so only the chunks were checked"
+        audit.add("warning", None, problem, "On the wire, useChat needs `data: ` lines.")
     if exchange.is_timed:
         _check_pace(audit, [time for time, _ in exchange.reads])
 

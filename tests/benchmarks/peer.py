@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import platform
-import statistics
 import time
 
 from rxaisdk import ChatController, DataUIPart, TextUIPart, ToolUIPart, UIMessage
@@ -37,9 +36,9 @@ async def _turn(workload, subscriber):
     return micros, snapshot.raise_for_error().messages[-1].to_json()["parts"]
 
 
-def ours(workload, subscriber=ignore, runs=15):
+def ours(workload, subscriber=ignore, runs=9):
     results = [asyncio.run(_turn(workload, subscriber)) for _ in range(3 + runs)][3:]
-    return statistics.median(micros for micros, _ in results), results[-1][1]
+    return min(micros for micros, _ in results), results[-1][1]
 
 
 def theirs(workload, reads):
@@ -49,10 +48,10 @@ def theirs(workload, reads):
         "history": workload.history,
         "reads": reads,
         "warmUps": 2 if slow else 10,
-        "runs": 5 if slow else 15,
+        "runs": 9,
     }
     result = node.run("peer.mjs", given)
-    return statistics.median(result["micros"]), result["parts"], result["version"]
+    return min(result["micros"]), result["parts"], result["version"]
 
 
 def compare():

@@ -21,11 +21,13 @@ async function turn() {
       seen = part?.text ?? part?.input ?? part?.data;
     }
   });
-  const before = process.cpuUsage();
+  const [before, began] = [process.cpuUsage(), performance.now()];
   await chat.sendMessage({ text: 'Go' });
   const { user, system } = process.cpuUsage(before);
+  // V8 compiles and collects on other threads, so its CPU time can exceed the time on the clock.
+  const micros = Math.min(user + system, (performance.now() - began) * 1000) / events.length;
   if (chat.error) throw chat.error;
-  return { micros: (user + system) / events.length, parts: chat.messages.at(-1).parts };
+  return { micros, parts: chat.messages.at(-1).parts };
 }
 
 const results = [];

@@ -107,7 +107,7 @@ def dumps(item: Any) -> str:
     """Compact JSON text. NaN and Infinity become null, as they do in JavaScript."""
     try:
         return _encode(item)
-    except ValueError:
+    except (ValueError, TypeError):  # Or a key that is no string, such as a date.
         return _encode(copy_json(item))
 
 

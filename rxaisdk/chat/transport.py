@@ -1,13 +1,15 @@
 """What a chat needs from whatever carries its requests."""
 
+import json
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
 from contextlib import AsyncExitStack
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import attrs
 
-from ..protocol import ChatConnectionError, ChatError, UIMessage
+from ..protocol import ChatConnectionError, ChatError, ChatProtocolError, UIMessage
 from ..protocol.model.json_values import copy_json
 from ..protocol.model.messages import as_messages
 from ..protocol.model.text import excerpt
@@ -39,11 +41,58 @@ class ChatRequest:
         body: dict[str, Any] = copy_json(default_body(self))
         return body
 
+    @classmethod
+    def from_json(cls, body: Mapping[str, Any] | str | bytes) -> Self:
+        """The request that a client has posted. Keys beyond the protocol's go to `extra_body`.
+
+        Args:
+            body: Its JSON, parsed or not. With no `messages`, a `message` is the whole
+                transcript. With no `id`, the chat gets a new one.
+
+        Raises:
+            ChatProtocolError: It is no chat request. The text says why, and suits a 400.
+        """
+        try:
+            parsed = json.loads(body) if isinstance(body, (str, bytes)) else body
+            if not isinstance(parsed, Mapping):
+                raise _bad_request("it must be a JSON object with `messages`")
+            fields = {key: copy_json(item) for key, item in parsed.items() if key != "messages"}
+        except ValueError as error:
+            raise _bad_request(f"it is not JSON ({excerpt(str(error))})") from None
+        except RecursionError:
+            raise _bad_request("it is nested too deeply") from None
+        chat_id, message_id = fields.pop("id", None), fields.pop("messageId", None)
+        trigger: Any = fields.pop("trigger", None) or "submit-message"
+        for key, given in ("id", chat_id), ("messageId", message_id):
+            if not isinstance(given, str | None):
+                raise _bad_request(f"`{key}` must be a string")
+        if trigger not in get_args(Trigger):
+            raise _bad_request(f"`trigger` must be {' or '.join(get_args(Trigger))}")
+        messages = _posted_messages(parsed)
+        return cls(chat_id or str(uuid.uuid4()), messages, trigger, message_id, fields)
+
     def __repr__(self) -> str:
         # The extras are left out: they often hold credentials.
         return (
             f"<ChatRequest {self.trigger} {self.conversation_id!r}, {len(self.messages)} messages>"
         )
+
+
+def _posted_messages(body: Mapping[str, Any]) -> list[UIMessage]:
+    items = body.get("messages", [body["message"]] if "message" in body else None)
+    if not isinstance(items, (list, tuple)):
+        raise _bad_request("`messages` must be a list of messages")
+    messages: list[UIMessage] = []
+    for item in items:
+        try:
+            messages.append(UIMessage.from_json(item))
+        except ChatError as error:
+            raise _bad_request(f"message {len(messages) + 1}: {error}") from None
+    return messages
+
+
+def _bad_request(problem: str) -> ChatProtocolError:
+    return ChatProtocolError(f"the body is no chat request: {problem}")
 
 
 def default_body(request: ChatRequest) -> dict[str, Any]:

@@ -1,0 +1,101 @@
+"""The aiohttp application behind `serve`."""
+
+from collections.abc import Awaitable, Mapping
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ..chat import ChatRequest, ChatResponse, ChatTransport
+from ..chat.delivery import log
+from ..chat.transport import as_chat_error, close_body
+from ..protocol import ChatProtocolError
+from ..protocol.model.text import excerpt
+from .failures import refusal
+from .origins import Gate
+
+PATH = "/api/chat"
+
+# These describe another connection, or would act on the browser in another server's name.
+_NOT_PASSED = {
+    *("connection", "keep-alive", "transfer-encoding", "trailer", "upgrade", "date", "server"),
+    *("content-length", "content-encoding", "set-cookie", "location", "alt-svc", "vary"),
+}
+
+
+def application(transport: ChatTransport, gate: Gate, max_request_bytes: int) -> web.Application:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if objection := gate.objection(request.headers):
+            sender = request.headers.get("origin") or request.headers.get("host", "")
+            log.warning("A request (%s) is refused: %s", excerpt(sender), objection)
+            return web.Response(status=403, text=f"The request is refused: {objection}.")
+        if request.method == "OPTIONS":
+            return web.Response(status=204, headers=_preflight(request.headers))
+        return await handler(request)
+
+    async def allow(request: web.Request, response: web.StreamResponse) -> None:
+        headers = response.headers
+        if "origin" in request.headers and not gate.objection(request.headers):
+            headers["access-control-expose-headers"] = ", ".join(headers)
+            headers["access-control-allow-origin"] = request.headers["origin"]
+            headers["access-control-allow-credentials"] = "true"
+        headers["vary"] = "origin"
+        # An upstream's error page must not run as a page of this origin.
+        headers["content-security-policy"] = "sandbox"
+
+    async def send(request: web.Request) -> web.StreamResponse:
+        if (size := request.content_length or 0) > max_request_bytes:
+            raise web.HTTPRequestEntityTooLarge(max_request_bytes, size)
+        try:
+            posted = ChatRequest.from_json(await request.read())
+        except ChatProtocolError as error:
+            return web.Response(status=400, text=str(error))
+        except web.RequestPayloadError:
+            return web.Response(status=400, text="the body cannot be decoded")
+        return await _answer(request, transport.send(posted))
+
+    async def resume(request: web.Request) -> web.StreamResponse:
+        return await _answer(request, transport.reconnect(ChatRequest(request.match_info["id"])))
+
+    app = web.Application(client_max_size=max_request_bytes, middlewares=[guard])
+    app.on_response_prepare.append(allow)
+    app.router.add_post(PATH, send)
+    app.router.add_get(PATH + "/{id:[^/]+}/stream", resume, allow_head=False)
+    return app
+
+
+def _preflight(headers: Mapping[str, str]) -> dict[str, str]:
+    return {
+        "access-control-allow-methods": "GET, POST",
+        "access-control-allow-headers": headers.get("access-control-request-headers", ""),
+        "access-control-allow-private-network": "true",
+    }
+
+
+async def _answer(
+    request: web.Request, pending: Awaitable[ChatResponse | None]
+) -> web.StreamResponse:
+    try:
+        response = await pending
+    except Exception as error:
+        response = refusal(error)
+    if response is None:
+        return web.Response(status=204)
+    headers = {
+        name: content
+        for name, content in response.headers.items()
+        if name not in _NOT_PASSED and not name.startswith("access-control-")
+    }
+    out = web.StreamResponse(status=response.status_code, headers=headers)
+    try:
+        await out.prepare(request)
+        async for data in response.body:
+            if data:
+                await out.write(data)
+    except Exception as error:
+        if request.transport and not request.transport.is_closing():
+            log.warning("A served response broke: %s", as_chat_error(error))
+            request.transport.close()  # With no last chunk, so that the client sees the break.
+    finally:
+        await close_body(response.body)
+    return out

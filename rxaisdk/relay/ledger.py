@@ -12,11 +12,12 @@ import attrs
 from ..chat import ChatFinishDetails, ChatRequest
 from ..chat.delivery import HARMLESS, log
 from ..chat.transport import as_chat_error
-from ..protocol import ChatConnectionError, ChatSnapshot, UIMessage, UIStreamEvent
+from ..protocol import ChatConnectionError, ChatSnapshot, UIStreamEvent
 from ..protocol.model.errors import DISCONNECTS
 from ..protocol.model.snapshot import reply_of, with_messages
 from ..protocol.model.value import value
 from ..protocol.reduce.apply import stopped
+from ..protocol.reduce.calls import Messages
 from ..protocol.response.fold import Fold
 from ..protocol.response.inputs import Closed, Opened, Posted, Resumed, Rules
 
@@ -43,11 +44,11 @@ class Entry:
 
     def __init__(self) -> None:
         self.headers: Mapping[str, str] = {}
-        self.messages: tuple[UIMessage, ...] = ()
+        self.messages: Messages = ()
         self.reply_id: str | None = None
-        self.posts = self.responses = 0
+        self.turns = self.responses = 0
         self.reported = (0, False, 0)
-        """The best that `on_finish` has had: its post, whether it was whole, and its response."""
+        """The best that `on_finish` has had: its turn, whether it was whole, and its response."""
         self.reporting = asyncio.Lock()
 
 
@@ -84,7 +85,7 @@ class Account:
         self._ledger, self._request, self._headers = ledger, request, headers
         entry = self._entry = ledger.entry(request.conversation_id)
         entry.headers = {**entry.headers, **headers} if is_resume else headers
-        self._post = entry.posts = entry.posts + (not is_resume)
+        self._turn = entry.turns = entry.turns + (not is_resume)
         self._number = entry.responses = entry.responses + 1
         messages = request.messages or (entry.messages if is_resume else ())
         if on_finish and is_resume and not messages:
@@ -93,15 +94,25 @@ class Account:
             on_finish = None
         self._on_finish = on_finish
         self._fold, self._snapshot = Fold(Rules()), ChatSnapshot()
+        self.reply_id: str | None = None
+        """The id for a reply that the stream does not name, if it is to be stored."""
         if on_finish:
+            self.reply_id = self._resume(messages) if is_resume else self._post(messages)
+
+    def _post(self, messages: Messages) -> str:
+        request, entry = self._request, self._entry
+        posted = Posted(messages, request.trigger, request.message_id, str(uuid.uuid4()))
+        self.add([posted, Opened()])
+        entry.messages, entry.reply_id = messages, reply_of(self._snapshot).id
+        return entry.reply_id
+
+    def _resume(self, messages: Messages) -> str:
+        new_id = self._entry.reply_id
+        if not new_id or any(message.id == new_id for message in messages):
             new_id = str(uuid.uuid4())
-            if is_resume:
-                self._snapshot = with_messages(self._snapshot, messages)
-                self.add([Resumed(new_id), Opened()])
-            else:
-                self.add([Posted(messages, request.trigger, request.message_id, new_id), Opened()])
-                entry.messages, entry.reply_id = messages, reply_of(self._snapshot).id
-        self.reply_id = entry.reply_id
+        self._snapshot = with_messages(self._snapshot, messages)
+        self.add([Resumed(new_id), Opened()])
+        return reply_of(self._snapshot).id
 
     def add(self, items: Iterable[UIStreamEvent | Posted | Resumed | Opened | Closed]) -> None:
         if self._on_finish:
@@ -118,12 +129,12 @@ class Account:
         details = self._details(cause)
         if details is None or self._on_finish is None:
             return
-        rank = self._post, not (details.is_abort or details.is_error), self._number
+        rank = self._turn, not (details.is_abort or details.is_error), self._number
         if details.is_abort and rank < entry.reported:
             return  # Its client was found gone late, and what it had must not replace more.
         if rank > entry.reported:
             entry.reported = rank
-        if self._post == entry.posts:
+        if self._turn == entry.turns:
             entry.messages = details.messages
         async with entry.reporting:
             try:

@@ -18,6 +18,7 @@ COMMANDS = [
     ("chat", "talk to a chat route, once or interactively", "http://localhost:3000/api/chat"),
     ("replay", "show a recording or a capture", "hello.jsonl --speed 2"),
     ("check", "tell whether useChat accepts a stream", "http://localhost:3000/api/chat"),
+    ("serve", "play a recording as a route, or watch a route's traffic", "hello.jsonl"),
 ]
 
 

@@ -4,6 +4,7 @@ What has settled is printed once and scrolls away. Only the rest is redrawn, bel
 costs the same however long the reply is. A pipe gets the plain text as it comes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from reactivex.subject import Subject
@@ -11,7 +12,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from .._display.labels import brief, progress_of, state_label
-from .._display.markdown import settled_length
+from .._display.markdown import Settling, block_tokens
 from ..operators import throttle
 from ..protocol import (
     ChatSnapshot,
@@ -35,6 +36,7 @@ from .terminal import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
 _BAR_WIDTH = 20
+_LIVE_ROWS = 10  # Of a table that is still growing: rich is slow to lay out each.
 
 
 class TurnView:
@@ -46,6 +48,7 @@ class TurnView:
         self._place = len(start.messages)
         self._cursor = len(self._parts())  # The parts before it are wholly printed.
         self._printed: dict[int, int] = {}  # For the text parts from there on: how much is.
+        self._settling = defaultdict[int, Settling](Settling)
         self._calls: dict[str, str] = {}
         self._under_way: dict[object, RenderableType] = {}
         self._last_kind: object = None
@@ -177,6 +180,7 @@ class TurnView:
             if index == self._cursor and not is_open:
                 self._cursor += 1
                 self._printed.pop(index, None)
+                self._settling.pop(index, None)
 
     def _print_text(self, *, everything: bool) -> list[RenderableType]:
         """Print the text that has settled. Return the rest, for the live area."""
@@ -184,7 +188,7 @@ class TurnView:
         for index, part, text in self._unprinted():
             style = "dim italic" if isinstance(part, ReasoningUIPart) else "none"
             may_change = self._out.is_terminal and part.state == "streaming" and not everything
-            end = settled_length(text) if may_change else len(text)
+            end = self._settling[index].length(text) if may_change else len(text)
             is_new = index not in self._printed
             if end and self._out.is_terminal:
                 self._begin(object())
@@ -195,10 +199,7 @@ class TurnView:
                 self._mid_line = not text.endswith("\n")
             self._printed[index] = self._printed.get(index, 0) + end
             if text[end:]:
-                rest += [
-                    "",
-                    SafeMarkdown(last_lines(text[end:], max(self._out.height - 8, 3)), style),
-                ]
+                rest += ["", SafeMarkdown(_end_of(text[end:], max(self._out.height - 8, 3)), style)]
         return rest
 
     def _draw(self) -> None:
@@ -211,3 +212,12 @@ class TurnView:
                 self._live.start()
             shown = [*rest, *list(self._under_way.values())[-5:]]
             self._live.update(Group(*shown or [styled(("…", "dim"))]), refresh=True)
+
+
+def _end_of(block: str, height: int) -> str:
+    """As much of the end of a block as fits on the screen. A table keeps its head."""
+    *head, rows = block.lstrip("\n").split("\n", 2)
+    source = "".join(line + "\n" for line in head)
+    if len(source) < 4000 and any(token.type == "table_open" for token in block_tokens(source)):
+        return source + last_lines(rows, max(min(height - 4, _LIVE_ROWS), 1))
+    return last_lines(block, height)

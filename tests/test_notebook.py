@@ -1,13 +1,11 @@
-"""Notebooks: the HTML, a real kernel, and the widget in a real browser."""
+"""Notebooks: the HTML, the timeline, and `live` on a real kernel."""
 
-import asyncio
-import json
-import os
+import gc
 import re
-import shutil
-import subprocess
-import sys
+import weakref
+from html import unescape
 from html.parser import HTMLParser
+from itertools import combinations
 from pathlib import Path
 
 import nbformat
@@ -15,13 +13,12 @@ import pytest
 from IPython.display import HTML
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
-from playwright.sync_api import expect, sync_playwright
 
-from rxaisdk import ChatController, read_message
+from rxaisdk import ChatController, ChatSnapshot, TextUIPart, UIMessage, read_message
 from rxaisdk.notebook import ChatWidget, show, timeline
-from rxaisdk.recording import Recording
+from rxaisdk.recording import Exchange, Recording
 
-from .helpers import DATA, EVERY_CHUNK, FINISH, Wire, call, data, delta, output, sse, text
+from .helpers import DATA, EVERY_CHUNK, FINISH, Wire, call, data, delta, output, reply, sse, text
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EVIL = '"><script>alert(1)</script><img src=x onerror=alert(1)>\ud83d'
@@ -102,43 +99,68 @@ def test_a_renderer_replaces_a_card_and_only_html_objects_are_trusted():
     ]
 
 
-async def test_the_widget_renders_streaming_markdown_as_it_would_the_whole():
+def test_what_a_person_typed_shows_as_typed_and_each_message_names_its_speaker():
+    typed = UIMessage("u", "user", [TextUIPart("2*3*4\n  # <b>")])
+    html = show(ChatSnapshot([typed, read_message(sse(*reply("*a*")))]))._repr_html_()
+    assert "2*3*4<br>  # &lt;b&gt;" in html
+    assert re.findall("<b>(.*?)</b>|<em>(a)", html) == [("User", ""), ("Assistant", ""), ("", "a")]
+
+
+def test_a_large_output_is_indented_and_a_huge_one_says_where_the_rest_is():
+    rows = [{"n": n} for n in range(3000)]
+    assert '\n    "n": 2999\n' in unescape(
+        re.sub("</?span>", "", html_of(call(), output("c", rows)))
+    )
+    huge = html_of(call(), output("c", rows * 100))
+    assert "messages[0].parts[0]" in huge
+    assert len(huge) < 300_000
+
+
+async def test_a_reply_that_was_cut_short_never_looks_complete():
     wire = Wire()
-    source = "# T\n\n1. a\n\n2. b\n\n```py\nx\n\ny\n```\n\n"
-    source += "| a |\n|---|\n| 1 |\n\nend\nline\n===\n\n> q\n\nlast"
     async with ChatController(wire) as chat:
-        widget = ChatWidget(chat, interval=0)
-        widget.input.value = "Hi"
-        widget.send_button.click()
-        await wire.write(*map(delta, source), data("job", {"percent": 40}, transient=True))
-        _, messages, _, bars, *_ = widget.children
-        streamed = messages.children[1].value
-        assert bars.children[0].children[0].value == 0.4
-        await wire.write(text()[-1])
-        widget.stop_button.click()
-        await asyncio.sleep(0)
-        assert (messages.children[1].value, bars.children, chat.snapshot.last_turn_aborted) == (
-            streamed,
-            (),
-            True,
-        )
+        chat.turn("One").subscribe()
+        await wire.write(call(), output(preliminary=True), delta("Half"))
+        assert ">running<" in show(chat.snapshot)._repr_html_()
+        chat.stop()
+        assert re.search(">stopped<.*Half.*Stopped", show(chat.snapshot)._repr_html_(), re.DOTALL)
+        chat.turn("Two").subscribe()
+        await wire.write(*reply("Whole"), end=True)
+        html = show(chat.snapshot)._repr_html_()
+        assert re.findall("Half|Unfinished|Whole", html) == ["Half", "Unfinished", "Whole"]
+
+
+async def test_a_closed_widget_lets_go_of_its_chat():
+    async with ChatController(Wire()) as chat:
+        widget = ChatWidget(chat)
         widget.close()
+        held, widget = weakref.ref(widget), None
+        gc.collect()
+        assert held() is None
 
 
-def test_the_timeline_has_a_lane_for_each_part():
+def test_no_label_of_the_timeline_overprints_another_and_a_failure_is_marked():
+    whole = Exchange(reads=[(0.1, sse(*reply("Hi")))])
+    failed = Exchange(time=0.1, reads=[(0.2, sse(delta("H")))], ending="broken")
+    last = Exchange(time=600, reads=[(600.1, sse(*reply("Hi")))])
+    figure = timeline(Recording((*[whole] * 8, failed, last)))
+    figure._repr_png_()
+    (axes,) = figure.axes
+    labels = [*axes.get_yticklabels(), *axes.texts]
+    boxes = [label.get_window_extent() for label in labels]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert labels[16].get_text() == "request 9: failed, first token 100 ms"
+    (mark,) = [line for line in axes.lines if line.get_label() == "failed"]
+    assert mark.get_xydata().tolist() == [[0.2, 16]]
+
+
+def test_the_timeline_has_a_lane_for_each_request_and_part():
     (axes,) = timeline(Recording.load(DATA / "recording-v1.jsonl")).axes
-    lanes = [label.get_text() for label in axes.get_yticklabels()]
+    lanes = [label.get_text().partition(": first token")[0] for label in axes.get_yticklabels()]
     assert lanes == [
-        "reasoning",
-        "text",
-        "search_trains",
-        "data-progress",
-        "source-url",
-        "text",
-        "book_train",
-        "text",
+        *("request 1", "reasoning", "text", "search_trains", "data-progress", "source-url"),
+        *("text", "book_train", "request 2", "text"),
     ]
-    assert "first token" in axes.texts[0].get_text()
     assert (
         timeline(Recording.from_bytes(sse(call(name="$\\x$"))))._repr_png_().startswith(b"\x89PNG")
     )
@@ -159,7 +181,7 @@ def test_a_notebook_runs_and_is_committed_with_its_outputs(path):
 
 SET_UP = """
 from rxaisdk import ChatController
-from rxaisdk.notebook import ChatWidget, live
+from rxaisdk.notebook import live
 from rxaisdk.testing import demo_server
 from rxaisdk.transports import HttpChatTransport
 
@@ -192,81 +214,15 @@ def test_live_updates_in_place_and_an_interrupted_cell_leaves_the_chat_usable():
         assert ("stream", {"name": "stdout", "text": "True\n"}) in execute(
             "print(chat.snapshot.last_turn_aborted)"
         )
-        messages = execute("live(chat)\n_ = await chat.send_text('Two')", len)
+        messages = execute("live(chat)\nawait chat.send_text('Two')", len)
         shown = [(kind, content) for kind, content in messages if kind.endswith("display_data")]
         assert [kind for kind, _ in shown].count("display_data") == 1
         assert len({content["transient"]["display_id"] for _, content in shown}) == 1
         assert 5 < len(shown) < 80
         assert "needs approval" in shown[-1][1]["data"]["text/html"]
+        # The cell's value is not shown a second time, but it is in any other cell.
+        assert "text/html" not in dict(messages)["execute_result"]["data"]
+        assert "text/html" in dict(execute("chat.snapshot"))["execute_result"]["data"]
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
-
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = [
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture
-def lab(tmp_path):
-    cell = nbformat.v4.new_code_cell(SET_UP + "ChatWidget(chat)")
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), tmp_path / "chat.ipynb")
-    folders = [
-        "JUPYTER_CONFIG_DIR",
-        "JUPYTER_RUNTIME_DIR",
-        "JUPYTERLAB_WORKSPACES_DIR",
-        "JUPYTERLAB_SETTINGS_DIR",
-    ]
-    options = [
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        "--port=0",
-        "--LabApp.news_url=None",
-        "--LabApp.extension_manager=readonly",
-    ]
-    options.append("--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate")
-    environment = os.environ | {name: str(tmp_path / f".{name}") for name in folders}
-    command = [sys.executable, "-m", "jupyterlab", *options]
-    with subprocess.Popen(
-        command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            next(line for line in server.stderr if "Use Control-C" in line)
-            while not (found := list(tmp_path.glob(".*/jpserver-*.json"))):
-                server.stderr.readline()
-            about = json.loads(found[0].read_text())
-            yield f"{about['url']}lab/tree/chat.ipynb?token={about['token']}"
-        finally:
-            server.terminate()
-            server.stderr.read()
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-def test_the_widget_in_jupyterlab(lab, tmp_path):
-    expect.set_options(timeout=60_000)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE) as browser,
-    ):
-        page = browser.new_page(viewport={"width": 1250, "height": 1100})
-        page.goto(lab)
-        expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
-        page.locator(".jp-Cell .cm-content").first.click()
-        page.keyboard.press("Control+Enter")
-        page.get_by_placeholder("Message").fill("Book me a train to Bergen")
-        page.get_by_placeholder("Message").press("Enter")
-        widget = page.locator(".jp-OutputArea-output").first
-        expect(widget).to_contain_text("Searching timetables")  # It is shown only mid-turn.
-        expect(widget.get_by_role("button", name="Approve")).to_be_visible()
-        expect(widget.get_by_role("button", name="Stop")).to_be_disabled()
-        widget.screenshot(path=tmp_path / "widget.png")
-        widget.get_by_role("button", name="Approve").click()
-        expect(widget).to_contain_text("do not go to the station.")
-        expect(widget.get_by_role("button", name="Approve")).to_have_count(0)

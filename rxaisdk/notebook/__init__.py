@@ -1,7 +1,8 @@
-"""Chats in Jupyter. Once this is imported, messages and snapshots display as a chat."""
+"""Chats in notebooks. Once this is imported, messages and snapshots display as a chat."""
 
 try:
     from .display import LiveView, live, show
+    from .explorer import Explorer, explore
     from .html import Renderer
     from .timeline import timeline
     from .widget import ChatWidget
@@ -10,4 +11,4 @@ except ModuleNotFoundError as error:
         f"rxaisdk.notebook needs {error.name}: install the `notebook` extra"
     ) from error
 
-__all__ = ["ChatWidget", "LiveView", "Renderer", "live", "show", "timeline"]
+__all__ = ["ChatWidget", "Explorer", "LiveView", "Renderer", "explore", "live", "show", "timeline"]

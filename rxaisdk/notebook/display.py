@@ -1,6 +1,6 @@
 """Showing a chat in a cell's output: once, or as it streams."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 from weakref import WeakKeyDictionary, ref
 
@@ -8,14 +8,14 @@ import IPython.display
 from reactivex import abc
 from reactivex.disposable import CompositeDisposable
 
-from ..chat import ChatController
+from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
 from ..protocol import ChatSnapshot, UIMessage
-from .html import Renderer, TranscriptView
+from .html import Renderers
+from .transcript import Transcript
 
-Renderers = Mapping[str, Renderer] | None
-
-_ipython: Any = IPython  # Its display functions have no annotations.
+ipython: Any = IPython  # Its display functions have no annotations.
+shell = ipython.get_ipython()
 
 
 class Shown:
@@ -30,41 +30,49 @@ class Shown:
 
 
 def show(value: ChatSnapshot | UIMessage, *, renderers: Renderers = None) -> Shown:
-    """`value` as a chat, with `renderers` for the cards of the tools that they name."""
+    """`value` as a chat, for a cell to display.
+
+    Args:
+        value: A snapshot, or one message.
+        renderers: By a tool's name, a function that gives the card for its `ToolUIPart`.
+    """
     snapshot = ChatSnapshot([value]) if isinstance(value, UIMessage) else value
-    return Shown(TranscriptView(renderers).render(snapshot), value)
+    return Shown(Transcript(renderers).as_page(snapshot), value)
 
 
 def follow(
-    chat: ChatController, draw: Callable[[ChatSnapshot], None], interval: float
+    chat: ChatController, draw: Callable[[ChatFinishDetails | None], None], interval: float
 ) -> abc.DisposableBase:
     """Draw throttled, and at once when a turn ends, before its cell does."""
-
-    def redraw(_: object) -> None:
-        draw(chat.snapshot)
-
     throttled = chat.snapshots.pipe(throttle(interval))
-    return CompositeDisposable(throttled.subscribe(redraw), chat.finishes.subscribe(redraw))
+    return CompositeDisposable(
+        throttled.subscribe(lambda _: draw(None)), chat.finishes.subscribe(draw)
+    )
 
 
 class LiveView:
     """An output that follows a chat until it is disposed, or its `with` block ends."""
 
     def __init__(self, chat: ChatController, renderers: Renderers, interval: float) -> None:
-        self._view = TranscriptView(renderers)
+        self._chat, self._transcript = chat, Transcript(renderers)
         self._drawn = chat.snapshot
-        self._handle = _ipython.display.display(self._shown(), display_id=True)
+        self._handle = ipython.display.display(self._shown(), display_id=True)
         self._subscription = follow(chat, self._draw, interval)
+        if shell:
+            _in_this_cell.append(self)
 
     def _shown(self) -> Shown:
-        return Shown(self._view.render(self._drawn), self._drawn)
+        return Shown(self._transcript.as_page(self._drawn), self._drawn)
 
-    def _draw(self, snapshot: ChatSnapshot) -> None:
-        if snapshot is not self._drawn and self._handle:
+    def _draw(self, end: ChatFinishDetails | None) -> None:
+        if end:
+            self._transcript.note_ending(end.messages, end.error, end.is_abort)
+        if (snapshot := self._chat.snapshot) is not self._drawn and self._handle:
             self._drawn = snapshot
             self._handle.update(self._shown())
 
     def dispose(self) -> None:
+        """Stop following the chat. The output stays."""
         self._subscription.dispose()
 
     def __enter__(self) -> Self:
@@ -78,10 +86,17 @@ class LiveView:
 
 
 _live_views: WeakKeyDictionary[ChatController, ref[LiveView]] = WeakKeyDictionary()
+_in_this_cell: list[LiveView] = []
 
 
 def live(chat: ChatController, *, renderers: Renderers = None, interval: float = 0.1) -> LiveView:
-    """Show `chat` in this cell, and update it in place. An earlier `live(chat)` stops updating."""
+    """Show `chat` in this cell, and update it in place. An earlier `live(chat)` stops updating.
+
+    Args:
+        chat: The chat to follow.
+        renderers: As for `show`.
+        interval: The least time between two updates, in seconds.
+    """
     if (earlier := _live_views.get(chat)) and (view := earlier()):
         view.dispose()
     view = LiveView(chat, renderers, interval)
@@ -89,10 +104,14 @@ def live(chat: ChatController, *, renderers: Renderers = None, interval: float =
     return view
 
 
-def _as_html(value: Any) -> str:
+def _as_html(value: Any) -> str | None:
+    # A cell that ends in `await chat.send_text(...)` would show the chat a second time.
+    if any(view._drawn == value for view in _in_this_cell):
+        return None
     return show(value)._repr_html_()
 
 
-if shell := _ipython.get_ipython():
+if shell:
+    shell.events.register("post_run_cell", lambda _: _in_this_cell.clear())
     for _cls in UIMessage, ChatSnapshot:
         shell.display_formatter.formatters["text/html"].for_type(_cls, _as_html)

@@ -1,17 +1,14 @@
-"""Messages as HTML. Text stays text, only http(s) links are live, and nothing is fetched."""
+"""The parts of a message as HTML. Whatever a model, a server or a user wrote stays text."""
 
 import json
 import re
 from collections.abc import Callable, Mapping
 from html import escape
-from importlib.resources import files
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from .._display.labels import state_label
-from .._display.markdown import new_parser, settled_length
 from ..chat.delivery import guarded
 from ..protocol import (
-    ChatSnapshot,
     CustomUIPart,
     DataUIPart,
     FileUIPart,
@@ -23,172 +20,197 @@ from ..protocol import (
     TextUIPart,
     ToolState,
     ToolUIPart,
-    UIMessage,
     UIPart,
     UnknownUIPart,
 )
-from ..protocol.model.text import well_formed
+from .prose import Prose, link
+from .tree import Element, Node, div
 
 Renderer = Callable[[ToolUIPart], object]
 """Gives a call's card: Markdown as a str, an object with `_repr_html_`, or None for the default."""
 
-STYLE = f"<style>{files(__package__).joinpath('chat.css').read_text('utf-8')}</style>"
+Renderers = Mapping[str, Renderer] | None
 
-_LIVE_URL = re.compile(r"https?://", re.IGNORECASE)
 # No SVG: it can carry scripts, and references to other hosts.
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp|avif);base64,[A-Za-z0-9+/=]+")
-_LONGEST_JSON = 5000
+_LONGEST_VALUE = 100_000
+_SPAN = 4000
+_indented = json.JSONEncoder(ensure_ascii=False, indent=2, default=repr)
 
 
-def _link(url: str, label: str) -> str:
-    if not _LIVE_URL.match(url):
-        return escape(label)
-    return f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer">{escape(label)}</a>'
+def quiet(html: str) -> str:
+    return f'<div class="rxai-quiet">{html}</div>'
 
 
-def _image_as_link(self: Any, tokens: Any, index: int, *_: Any) -> str:
-    url = tokens[index].attrs["src"]
-    return _link(url, f"image: {tokens[index].content or url}")
+def button(label: str, action: str, **arguments: Any) -> str:
+    """A button that has the page send `action` and `arguments` to its widget."""
+    request = escape(json.dumps({"action": action, **arguments}))
+    return f'<button type="button" class="rxai-{action}" data-request="{request}">{label}</button>'
 
 
-def _open_link(self: Any, tokens: Any, index: int, *_: Any) -> str:
-    return _link(tokens[index].attrs["href"], "").removesuffix("</a>") or "<a>"
+def as_typed(text: str) -> str:
+    # An untrusted notebook drops the style sheet, and some viewers drop `style` as well.
+    return f'<div style="white-space: pre-wrap">{"<br>".join(escape(text).split(chr(10)))}</div>'
 
 
-_parser = new_parser()
-_parser.add_render_rule("image", _image_as_link)
-_parser.add_render_rule("link_open", _open_link)
+def value_block(value: Any, more: str | None = None) -> Element:
+    """`value` as indented JSON, or a str as it is. With `more`, a very long one ends in that."""
+    pieces, size = [], 0
+    for piece in [value] if isinstance(value, str) else _indented.iterencode(value):
+        pieces.append(piece)
+        size += len(piece)
+        if more and size > _LONGEST_VALUE:
+            break
+    text = "".join(pieces)[: _LONGEST_VALUE if more else None]
+    spans = (f"<span>{escape(text[at : at + _SPAN])}</span>" for at in range(0, len(text), _SPAN))
+    return div("", Element("pre", {}, tuple(spans)), more if len(text) < size else None)
 
 
-def _markdown(text: str) -> str:
-    return str(_parser.render(text))
+def _folded(summary: str, *body: Node | None, is_open: bool = False) -> Element:
+    children = f"<summary>{summary}</summary>", *filter(None, body)
+    return Element("details", {"open": ""} if is_open else {}, children)
 
 
-def json_block(data: Any, *, whole: bool = False) -> str:
-    text = json.dumps(data, ensure_ascii=False)
-    if 80 < len(text) <= _LONGEST_JSON:
-        text = json.dumps(data, ensure_ascii=False, indent=2)
-    if len(text) > _LONGEST_JSON and not whole:
-        text = f"{text[:_LONGEST_JSON]}… and {len(text) - _LONGEST_JSON:,} more characters"
-    return f"<pre>{escape(text)}</pre>"
+class Setting(NamedTuple):
+    """What a part's look depends on, besides the part."""
+
+    is_typed: bool = False
+    """A person wrote it, so it is not Markdown."""
+    halted: str | None = None
+    """The word for a call that is under way, if nothing more will come of it."""
+    can_answer: bool = False
 
 
-def _folded(summary: str, body: str, css: str, *, is_open: bool = False) -> str:
-    return f'<details class="{css}"{" open" * is_open}><summary>{summary}</summary>{body}</details>'
+class PartView:
+    """Renders the versions of the part at one place, and does again only what has changed."""
 
+    def __init__(self, renderers: Renderers, place: tuple[int, int], has_buttons: bool) -> None:
+        self._renderers, self._place, self._has_buttons = renderers or {}, place, has_buttons
+        self._is_whole = False
+        self._prose: Prose | None = None
+        self._part: UIPart | None = None
+        self._setting = Setting()
+        self._node = div("")
 
-def _quiet(content: str) -> str:
-    return f'<div class="rxai-quiet">{content}</div>'
+    def render(self, part: UIPart, setting: Setting) -> Element:
+        if part is not self._part or setting is not self._setting:
+            looks_same = setting == self._setting or not _depends_on_turn(part)
+            if not (looks_same and setting.is_typed == self._setting.is_typed and self._is(part)):
+                self._node = div("rxai-part", *self._content(part, setting))
+            self._part, self._setting = part, setting
+        return self._node
 
+    def _is(self, part: UIPart) -> bool:
+        return part is self._part or (not is_under_way(part) and part == self._part)
 
-def wrap(content: str) -> str:
-    # MathJax would otherwise typeset a model's text, `\href` and all.
-    return well_formed(f'<div class="rxai tex2jax_ignore mathjax_ignore">{content}</div>')
+    def show_whole(self) -> None:
+        self._is_whole, self._part = True, None
 
-
-def status_html(snapshot: ChatSnapshot) -> str:
-    lines = [_quiet(f"Queued: {escape(message.text)}") for message in snapshot.queued]
-    if snapshot.error:
-        lines.append(f'<div class="rxai-card rxai-failed">{escape(str(snapshot.error))}</div>')
-    elif snapshot.is_streaming or snapshot.last_turn_aborted:
-        lines.append(_quiet("…" if snapshot.is_streaming else "Stopped."))
-    return "".join(lines)
-
-
-class MessageView:
-    """Renders the versions of one message, and does again only what has changed."""
-
-    def __init__(self, renderers: Mapping[str, Renderer]) -> None:
-        self._renderers = renderers
-        self._message: UIMessage | None = None
-        self._html = ""
-        self._parts: dict[int, tuple[UIPart, str]] = {}
-        self._settled: dict[int, tuple[str, str]] = {}  # Of streaming text: the source, its HTML.
-
-    def render(self, message: UIMessage) -> str:
-        if message is not self._message:
-            for index, part in enumerate(message.parts):
-                if index not in self._parts or self._parts[index][0] is not part:
-                    self._parts[index] = (part, self._part(index, part))
-            body = "".join(self._parts[index][1] for index in range(len(message.parts)))
-            self._message, self._html = (
-                message,
-                f'<div class="rxai-{escape(message.role)}">{body}</div>',
+    def _value(self, value: Any) -> Element:
+        if self._has_buttons:
+            more = quiet("… " + button("Show all", "expand", place=self._place))
+        else:
+            more = quiet(
+                "… The rest is in <code>messages[{}].parts[{}]</code>.".format(*self._place)
             )
-        return self._html
+        return value_block(value, None if self._is_whole else more)
 
-    def _text(self, index: int, part: TextUIPart | ReasoningUIPart) -> str:
-        text = part.text
-        source, html = self._settled.pop(index, ("", ""))
-        if part.state != "streaming":
-            return _markdown(text)
-        if not text.startswith(source):
-            source, html = "", ""
-        end = len(source) + settled_length(text[len(source) :])
-        html += _markdown(text[len(source) : end])
-        self._settled[index] = (text[:end], html)
-        return html + _markdown(text[end:])
+    def _markdown(self, part: TextUIPart | ReasoningUIPart, setting: Setting) -> Element:
+        self._prose = self._prose or Prose()
+        return self._prose.render(
+            part.text, is_final=not is_under_way(part) or bool(setting.halted)
+        )
 
-    def _part(self, index: int, part: UIPart) -> str:
+    def _content(self, part: UIPart, setting: Setting) -> list[Node | None]:
         match part:
+            case TextUIPart() if setting.is_typed:
+                return [as_typed(part.text)]
             case TextUIPart():
                 cited = (citation.source for citation in part.citations or ())
-                links = ", ".join(_link(s.url or "", s.title or s.url or s.id) for s in cited)
-                return self._text(index, part) + (_quiet(f"Cites: {links}") if links else "")
+                links = ", ".join(link(s.url or "", s.title or s.url or s.id) for s in cited)
+                return [self._markdown(part, setting), links and quiet(f"Cites: {links}")]
             case ReasoningUIPart():
-                return _folded("Reasoning", self._text(index, part), "rxai-quiet")
+                return [div("rxai-quiet", _folded("Reasoning", self._markdown(part, setting)))]
             case ToolUIPart():
-                return self._custom_card(part) or _card(part)
+                return [self._call(part, setting)]
             case FileUIPart() if _INLINE_IMAGE.fullmatch(part.url):
-                return f'<div><img src="{part.url}" alt="{escape(part.filename or "image")}"></div>'
+                return [f'<img src="{part.url}" alt="{escape(part.filename or "image")}">']
             case FileUIPart():
-                return _quiet("File: " + _link(part.url, part.filename or part.media_type))
+                return [quiet("File: " + link(part.url, part.filename or part.media_type))]
             case SourceUrlUIPart():
-                return _quiet("Source: " + _link(part.url, part.title or part.url))
+                return [quiet("Source: " + link(part.url, part.title or part.url))]
             case SourceDocumentUIPart():
-                return _quiet("Source: " + escape(part.title))
+                return [quiet("Source: " + escape(part.title))]
             case DataUIPart():
-                return _folded(escape(part.type), json_block(part.data), "rxai-card", is_open=True)
+                data = _folded(escape(part.type), self._value(part.data), is_open=True)
+                return [div("rxai-card", data)]
             case SteeringMessageUIPart():
-                return MessageView({}).render(UIMessage(part.id, "user", part.parts))
+                said = (self._content(each, Setting(is_typed=True))[0] for each in part.parts)
+                return [div("rxai-user", speaker("user"), *said)]
             case StepStartUIPart() | CustomUIPart():
-                return ""
+                return []
             case UnknownUIPart():
-                return _folded(escape(part.type), json_block(part.to_json()), "rxai-quiet")
+                return [div("rxai-quiet", _folded(escape(part.type), self._value(part.to_json())))]
             case _:
                 assert_never(part)
 
-    def _custom_card(self, call: ToolUIPart) -> str | None:
+    def _custom_card(self, call: ToolUIPart) -> Node | None:
         renderer = self._renderers.get(call.tool_name)
         card: Any = renderer and guarded(renderer, call)
-        if card is None:
-            return None
-        return str(card._repr_html_()) if hasattr(card, "_repr_html_") else _markdown(str(card))
+        if hasattr(card, "_repr_html_"):
+            html = guarded(card._repr_html_)
+            return None if html is None else f"<div>{html}</div>"
+        return None if card is None else Prose().render(str(card))
+
+    def _call(self, call: ToolUIPart, setting: Setting) -> Node:
+        custom, approval = self._custom_card(call), call.approval
+        is_asked = approval is not None and not approval.is_automatic
+        if custom and not (is_asked and self._has_buttons):
+            return custom
+        label = state_label(call)
+        if setting.halted and (
+            is_under_way(call) or (label, setting.halted) == ("called", "stopped")
+        ):
+            label = setting.halted
+        body: list[Node | None] = [custom]
+        if call.state is ToolState.INPUT_STREAMING and len(str(call.raw_input)) > _SPAN:
+            body += quiet("Input"), self._value(call.raw_input)  # It only grows, so is cheap.
+        elif (arguments := call.input) is not None:
+            # All of it where the user is asked to agree to it.
+            body += quiet("Input"), value_block(arguments) if is_asked else self._value(arguments)
+        if call.state is ToolState.OUTPUT_AVAILABLE and not custom:
+            body += quiet("Output"), self._value(call.output)
+        notes = call.error_text, approval and approval.request_reason, approval and approval.reason
+        body += (as_typed(note) for note in notes if note)
+        badge = f'<span class="rxai-state rxai-{label.split()[0]}">{label}</span>'
+        title = f"<code>{escape(call.title or call.tool_name)}</code> {badge}"
+        is_open = label != "done" or (is_asked and self._has_buttons)
+        answer = _answer(call, setting) if is_asked and self._has_buttons else None
+        return div("rxai-card", _folded(title, *body, is_open=is_open), answer)
 
 
-def _card(call: ToolUIPart) -> str:
-    label = state_label(call)
-    badge = f'<span class="rxai-state rxai-{label.split()[0]}">{label}</span>'
-    body = "" if (arguments := call.input) is None else _quiet("Input") + json_block(arguments)
-    if call.state is ToolState.OUTPUT_AVAILABLE:
-        body += _quiet("Output") + json_block(call.output)
-    approval = call.approval
-    if note := call.error_text or (approval and (approval.reason or approval.request_reason)):
-        body += f"<p>{escape(note)}</p>"
-    title = f"<code>{escape(call.title or call.tool_name)}</code>{badge}"
-    return _folded(title, body, "rxai-card", is_open=label != "done")
+def _answer(call: ToolUIPart, setting: Setting) -> str:
+    """The buttons, and later the answer in their place, so that no other card moves."""
+    assert call.approval
+    if call.state is ToolState.APPROVAL_REQUESTED and setting.can_answer:
+        id = call.approval.id
+        content = button("Approve", "approve", id=id) + button("Deny", "deny", id=id)
+    else:
+        content = {True: "Approved.", False: "Denied.", None: "No answer."}[call.approval.approved]
+    return f'<div class="rxai-answer" tabindex="-1">{content}</div>'
 
 
-class TranscriptView:
-    def __init__(self, renderers: Mapping[str, Renderer] | None) -> None:
-        self._renderers = renderers or {}
-        self._views: list[MessageView] = []
+def speaker(role: str) -> str:
+    return f'<div class="rxai-speaker"><b>{escape(role.capitalize())}</b></div>'
 
-    def messages(self, snapshot: ChatSnapshot) -> list[str]:
-        messages = snapshot.messages
-        del self._views[len(messages) :]
-        self._views += [MessageView(self._renderers) for _ in messages[len(self._views) :]]
-        return [view.render(message) for view, message in zip(self._views, messages, strict=True)]
 
-    def render(self, snapshot: ChatSnapshot) -> str:
-        return STYLE + wrap("".join(self.messages(snapshot)) + status_html(snapshot))
+def is_under_way(part: UIPart) -> bool:
+    if isinstance(part, ToolUIPart):
+        return state_label(part) in ("writing input", "running")
+    return isinstance(part, (TextUIPart, ReasoningUIPart)) and part.state == "streaming"
+
+
+def _depends_on_turn(part: UIPart) -> bool:
+    if isinstance(part, ToolUIPart):
+        return state_label(part) not in ("done", "failed", "denied")
+    return is_under_way(part)

@@ -19,7 +19,8 @@ from ..recording.playback import Moment, play
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLOURS = {"reasoning": "#8b5cf6", "text": "#2563eb", "tool": "#d97706", "data": "#059669"}
+COLOURS = {"reasoning": "#8b5cf6", "text": "#2563eb", "tool": "#d97706", "data": "#059669"}
+GREY, _RED = "#6b7280", "#dc2626"
 _MOST_LABELS = 60
 
 
@@ -31,23 +32,39 @@ class _Lane:
     end: float
     ticks: list[float] = attrs.Factory(list)
     marks: list[float] = attrs.Factory(list)
+    first_token: float | None = None
+    """On a request's lane, as is `ending`."""
+    ending: str | None = None
+
+    @property
+    def title(self) -> str:
+        notes = [self.ending] if self.ending else []
+        if self.first_token is not None:
+            notes.append(f"first token {(self.first_token - self.start) * 1000:.0f} ms")
+        return f"{self.label}: {', '.join(notes)}" if notes else self.label
 
 
 class _Lanes:
     def __init__(self) -> None:
         self.all: list[_Lane] = []
-        self.first_tokens: dict[int, tuple[float, float]] = {}
-        self._asked: dict[int, float] = {}
+        self._requests: dict[int, _Lane] = {}
         self._by_id: dict[tuple[str, str | None], _Lane] = {}
 
     def add(self, moment: Moment) -> None:
-        event, time = moment.event, moment.time
-        asked = self._asked.setdefault(moment.turn, time)
+        event, time, snapshot = moment.event, moment.time, moment.snapshot
+        if (request := self._requests.get(moment.response)) is None:
+            request = _Lane(f"request {moment.response}", "request", time, time)
+            self._requests[moment.response] = request
+            self.all.append(request)
+        request.end = time
+        if event is None:
+            is_stopped = snapshot.last_turn_aborted
+            request.ending = "failed" if snapshot.error else "stopped" if is_stopped else None
         if event is None or (lane := self._lane(event, time)) is None:
             return
         lane.end = time
-        if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent)):
-            self.first_tokens.setdefault(moment.turn, (asked, time))
+        if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent)) and request.first_token is None:
+            request.first_token = time
         if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent, ToolInputDeltaEvent)):
             lane.ticks.append(time)
         elif lane.kind not in ("text", "reasoning") and not event.type.endswith("-start"):
@@ -73,15 +90,22 @@ class _Lanes:
 
 
 def timeline(recording: Recording) -> "Figure":
-    """One lane for each part: its span, a tick for each token, a dot for each other event."""
+    """A figure with a lane for each request and each part.
+
+    A tick is a delta and a dot is any other event. On a request's lane, the dark stretch is the
+    wait for the first token, a cross is a failure and a square is a stop.
+
+    Args:
+        recording: What to draw.
+    """
     from .figure import NotebookFigure  # matplotlib takes long to import.
 
     found = _Lanes()
     for moment in play(recording.exchanges):
         found.add(moment)
     lanes, rows = found.all, range(len(found.all))
-    colours = [_COLOURS.get(lane.kind, "#6b7280") for lane in lanes]
-    figure = NotebookFigure((9, 1.5 + 0.32 * min(len(lanes), _MOST_LABELS)), layout="constrained")
+    colours = [COLOURS.get(lane.kind, GREY) for lane in lanes]
+    figure = NotebookFigure((9, 1.2 + 0.28 * min(len(lanes), _MOST_LABELS)), layout="constrained")
     axes = figure.subplots()
     height = 14 * min(1, _MOST_LABELS / max(len(lanes), 1))
     starts, ends = [lane.start for lane in lanes], [lane.end for lane in lanes]
@@ -95,16 +119,20 @@ def timeline(recording: Recording) -> "Figure":
                 for time in getattr(lanes[row], name)
             ]
             if points:
-                colour = _COLOURS.get(kind, "#6b7280")
+                colour = COLOURS.get(kind, GREY)
                 axes.plot(*zip(*points, strict=True), marker, markersize=size, color=colour)
-    for asked, first in list(found.first_tokens.values())[:_MOST_LABELS]:
-        axes.axvspan(asked, first, color="#ef4444", alpha=0.1, linewidth=0)
-        axes.text(
-            asked, -0.75, f" first token {(first - asked) * 1000:.0f} ms", color="#b91c1c", size=8
-        )
+    waits = [lane.first_token or lane.start for lane in lanes]
+    axes.hlines(rows, starts, waits, colors=GREY, linewidth=height / 2, capstyle="butt")
+    for ending, marker, colour in ("failed", "X", _RED), ("stopped", "s", GREY):
+        if cut := [(lane.end, row) for row, lane in enumerate(lanes) if lane.ending == ending]:
+            axes.plot(*zip(*cut, strict=True), marker, color=colour, label=ending, clip_on=False)
+    # Every word is a lane's label, so none can overprint another, however close the turns are.
     step = len(lanes) // _MOST_LABELS + 1
-    axes.set_yticks(rows[::step], [lane.label for lane in lanes[::step]], parse_math=False)
-    axes.set_ylim(max(len(lanes), 1) - 0.4, -1.3)
+    axes.set_yticks(rows[::step], [lane.title for lane in lanes[::step]], parse_math=False)
+    for label, lane in zip(axes.get_yticklabels(), lanes[::step], strict=True):
+        if lane.kind == "request":
+            label.set(fontweight="bold", color=_RED if lane.ending == "failed" else "black")
+    axes.set_ylim(max(len(lanes), 1) - 0.4, -0.6)
     axes.set_xlim(left=0)
     axes.set_xlabel("seconds")
     axes.spines[["top", "right"]].set_visible(False)

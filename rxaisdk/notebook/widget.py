@@ -1,48 +1,55 @@
-"""A whole chat as a Jupyter widget."""
+"""A whole chat as a widget."""
 
+import asyncio
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-import ipywidgets as widgets
 from reactivex.disposable import CompositeDisposable
 
 from .._display.labels import progress_of
-from ..chat import ChatController
+from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
-from ..protocol import ChatSnapshot, DataEvent, PendingApproval
-from .display import Renderers, follow
-from .html import STYLE, TranscriptView, json_block, status_html, wrap
+from ..operators.clock import hand_over, running_loop
+from ..protocol import ChatSnapshot, DataEvent, FileUIPart, ToolState, ToolUIPart, UIMessage
+from .display import follow
+from .host import Host
+from .html import Renderers, as_typed, button, quiet
+from .transcript import Transcript, asset
+from .tree import Element, div
+
+_MOST_BARS = 8
 
 
-class ChatWidget(widgets.VBox):  # type: ignore[misc]
-    """The transcript, progress bars, approve and deny buttons, an input box and stop."""
+class ChatWidget(Host):
+    """A chat to type into: its transcript, approvals, progress, the queue, and Stop and Retry.
+
+    Args:
+        chat: The chat to show. It can be used from Python at the same time.
+        renderers: As for `show`.
+        interval: The least time between two updates, in seconds.
+    """
+
+    _esm = asset("page.js", "widget.js")
+    _css = asset("transcript.css", "controls.css")
 
     def __init__(
         self, chat: ChatController, *, renderers: Renderers = None, interval: float = 0.1
     ) -> None:
-        self._chat = chat
-        self._view = TranscriptView(renderers)
-        self._asked: tuple[PendingApproval, ...] = ()
+        super().__init__()
+        self._chat, self._loop = chat, running_loop()
+        self._transcript = Transcript(renderers, has_buttons=True)
+        self._plain = Transcript(renderers)
         self._progress: dict[tuple[str, str | None], DataEvent] = {}
-        # One widget for each message, so that a frame sends only the message that changed.
-        self._messages, self._bars, self._approvals = widgets.VBox(), widgets.VBox(), widgets.VBox()
-        self._status = widgets.HTML()
-        self.input = widgets.Text(placeholder="Message", layout={"flex": "1"})
-        self.send_button = _button("Send", self._send, "primary")
-        self.stop_button = _button("Stop", chat.stop)
-        # Enter alone. With `continuous_update` off, leaving the box would send as well.
-        self.input.on_msg(self._on_input_message)
-        controls = widgets.HBox([self.input, self.send_button, self.stop_button])
-        style = widgets.HTML(STYLE, layout={"display": "none"})
-        super().__init__(
-            [style, self._messages, self._status, self._bars, self._approvals, controls],
-            layout={"max_width": "48em"},
-        )
+        self._edit_buttons: dict[int, tuple[UIMessage, str]] = {}
+        self._uploads: dict[str, bytearray] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._saved: ChatSnapshot | None = None
+        self._draw()
         noted = chat.data_events.filter(lambda event: bool(event.transient)).map(self._note)
         self._subscription = CompositeDisposable(
             follow(chat, self._draw, interval),
-            noted.pipe(throttle(interval)).subscribe(lambda _: self._draw_bars()),
-            chat.finishes.subscribe(lambda _: self._clear_bars()),
+            noted.pipe(throttle(interval)).subscribe(lambda _: self._draw()),
         )
 
     def close(self) -> None:
@@ -51,71 +58,165 @@ class ChatWidget(widgets.VBox):  # type: ignore[misc]
             subscription.dispose()
         super().close()
 
-    def _on_input_message(self, _: Any, content: Any, buffers: Any) -> None:
-        if content.get("event") == "submit":
-            self._send()
-
-    def _send(self) -> None:
-        text = self.input.value
-        if text.strip():
-            self.input.value = ""
-            # It may run on a thread of the kernel's: turn() is safe there.
-            self._chat.turn(text).subscribe(on_error=lambda error: self._on_failure(text, error))
-
-    def _on_failure(self, text: str, error: Exception) -> None:
-        if isinstance(error, RuntimeError):  # It was never sent. A failed turn shows by itself.
-            self.input.value = text
-            self._status.value = wrap(escape(str(error)))
-
-    def _draw(self, snapshot: ChatSnapshot) -> None:
-        pages = self._view.messages(snapshot)
-        _resize(self._messages, len(pages), widgets.HTML)
-        for widget, page in zip(self._messages.children, pages, strict=True):
-            widget.value = wrap(page)
-        self._status.value = wrap(status_html(snapshot))
-        self.stop_button.disabled = not snapshot.is_streaming
-        if (pending := snapshot.pending_approvals) != self._asked:
-            self._asked = pending
-            _resize(self._approvals, 0, None)
-            self._approvals.children = [self._ask(approval) for approval in self._asked]
-
-    def _ask(self, approval: PendingApproval) -> Any:
-        arguments = json_block(approval.input, whole=True)  # It is what the user agrees to.
-        question = f"Run <code>{escape(approval.tool_name)}</code>?{arguments}"
-        label = widgets.HTML(wrap(question), layout={"flex": "1"})
-        approve = _button("Approve", lambda: self._chat.approve(approval), "success")
-        deny = _button("Deny", lambda: self._chat.deny(approval), "danger")
-        return widgets.HBox([label, approve, deny], layout={"align_items": "center"})
+    # Drawing
 
     def _note(self, event: DataEvent) -> None:
-        self._progress[event.name, event.id] = event
+        with self._lock:
+            self._progress[event.name, event.id] = event
+            if len(self._progress) > _MOST_BARS:
+                del self._progress[next(iter(self._progress))]
 
-    def _clear_bars(self) -> None:
-        self._progress.clear()
-        self._draw_bars()
+    def _draw(self, end: ChatFinishDetails | None = None) -> None:
+        with self._lock:
+            snapshot = self._chat.snapshot
+            if end:
+                self._progress.clear()
+                for transcript in self._transcript, self._plain:
+                    transcript.note_ending(end.messages, end.error, end.is_abort)
+            nodes = self._transcript.render(snapshot, can_answer=True)
+            for place, message in enumerate(snapshot.messages):
+                if message.role == "user":
+                    edit = self._edit_button(place, message)
+                    nodes[place] = div("rxai-message", *nodes[place].children, edit)
+            denies = _would_deny(snapshot)
+            self._show(
+                {"isStreaming": snapshot.is_streaming, "denies": denies},
+                messages=div("", *nodes),
+                status=div("", *map(_bar, self._progress.values()), _status(snapshot)),
+                queue=div("", *(_queued(m, snapshot, denies) for m in snapshot.queued)),
+            )
+            if not snapshot.is_streaming and snapshot is not self._saved:
+                self._saved = snapshot
+                self._save()
 
-    def _draw_bars(self) -> None:
-        events = list(self._progress.values())[-8:]
-        _resize(
-            self._bars,
-            len(events),
-            lambda: widgets.HBox([widgets.FloatProgress(max=1), widgets.HTML()]),
-        )
-        for row, event in zip(self._bars.children, events, strict=True):
-            (bar, label), (text, fraction) = row.children, progress_of(event)
-            bar.value, label.value = fraction or 0, wrap(escape(text))
-            bar.layout.display = "none" if fraction is None else None
+    def _edit_button(self, place: int, message: UIMessage) -> str:
+        known = self._edit_buttons.get(place)
+        if not known or known[0] is not message:
+            edit = button("Edit", "edit", id=message.id, text=message.text)
+            known = self._edit_buttons[place] = message, edit
+        return known[1]
+
+    def _copy(self, css: str) -> str:
+        return self._plain.as_page(self._chat.snapshot, css)
+
+    # Requests from the page
+
+    def _obey(self, request: dict[str, Any], buffers: Sequence[memoryview]) -> None:
+        if hand_over(self._loop, lambda: self._obey(request, buffers)):
+            return
+        if request["action"] == "upload":
+            self._uploads.setdefault(request["key"], bytearray()).extend(buffers[0])
+        elif loop := running_loop():
+            task = loop.create_task(self._answer(request))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        else:
+            self._tell(answers=request.get("ticket"), refusal="No event loop is running.")
+
+    async def _answer(self, request: dict[str, Any]) -> None:
+        def accept() -> None:
+            self._draw()
+            self._tell(answers=request.get("ticket"))
+
+        # Misuse is raised before the first wait, so a request that gets that far is accepted.
+        acceptance = asyncio.get_running_loop().call_soon(accept)
+        try:
+            await self._perform(request)
+        except (ValueError, RuntimeError) as error:
+            acceptance.cancel()
+            self._tell(answers=request.get("ticket"), refusal=str(error))
+
+    async def _perform(self, request: dict[str, Any]) -> None:
+        chat, snapshot = self._chat, self._chat.snapshot
+        match request:
+            case {"action": "send", "text": text}:
+                await self._send_message(text, request)
+            case {"action": "send-queued", "id": id}:
+                _require_warning(snapshot, request)
+                chat.send_queued(id)
+            case {"action": "remove", "id": id}:
+                chat.remove_queued(id)
+            case {"action": "approve" | "deny" as action, "id": id}:
+                for approval in snapshot.pending_approvals:
+                    if approval.approval_id == id:
+                        (chat.approve if action == "approve" else chat.deny)(approval)
+            case {"action": "stop"}:
+                chat.stop()
+            case {"action": "retry"} if _can_retry(snapshot):
+                # Starting over would forget what was approved, and run again what has run.
+                await (chat.continue_turn if _has_acted(snapshot) else chat.regenerate)()
+            case {"action": "regenerate"} if not snapshot.is_streaming:
+                await chat.regenerate()
+            case {"action": "expand", "place": place}:
+                with self._lock:
+                    self._transcript.show_whole(*place)
+
+    async def _send_message(self, text: str, request: dict[str, Any]) -> None:
+        files = [
+            FileUIPart.from_bytes(
+                bytes(self._uploads.pop(file["key"], b"")), file["type"], filename=file["name"]
+            )
+            for file in request.get("files", ())
+        ]
+        snapshot, id, metadata = self._chat.snapshot, request.get("edits"), None
+        if id is None:
+            _require_warning(snapshot, request)
+        for edited in (message for message in snapshot.messages if message.id == id):
+            files[:0] = (part for part in edited.parts if isinstance(part, FileUIPart))
+            metadata = edited.metadata
+        await self._chat.send_text(text, files=files, metadata=metadata, message_id=id)
 
 
-def _button(label: str, action: Any, style: str = "") -> Any:
-    button = widgets.Button(description=label, button_style=style, layout={"width": "6.5em"})
-    button.on_click(lambda _: action())
-    return button
+def _would_deny(snapshot: ChatSnapshot) -> list[str]:
+    """The approvals that a message would deny now. During a turn it waits in the queue instead."""
+    return [] if snapshot.is_streaming else [a.approval_id for a in snapshot.pending_approvals]
 
 
-def _resize(box: Any, count: int, make: Any) -> None:
-    kept, dropped = box.children[:count], box.children[count:]
-    box.children = [*kept, *(make() for _ in range(count - len(kept)))]
-    for child in dropped:  # The kernel holds each widget until it is closed.
-        for widget in (*getattr(child, "children", ()), child):
-            widget.close()
+def _require_warning(snapshot: ChatSnapshot, request: dict[str, Any]) -> None:
+    if set(_would_deny(snapshot)) - set(request.get("denies", ())):
+        raise ValueError("Not sent: a call has just asked for approval, and this would deny it.")
+
+
+def _can_retry(snapshot: ChatSnapshot) -> bool:
+    is_cut = snapshot.error is not None or snapshot.last_turn_aborted
+    return is_cut and not (snapshot.is_streaming or snapshot.pending_approvals)
+
+
+def _has_acted(snapshot: ChatSnapshot) -> bool:
+    return any(
+        isinstance(part, ToolUIPart) and part.state is not ToolState.INPUT_STREAMING
+        for part in (snapshot.messages[-1].parts if snapshot.messages else ())
+    )
+
+
+def _bar(event: DataEvent) -> str:
+    label, fraction = progress_of(event)
+    bar = "" if fraction is None else f'<progress value="{fraction:.3f}"></progress> '
+    return quiet(f"<label>{bar}{escape(label)}</label>")
+
+
+def _status(snapshot: ChatSnapshot) -> Element | None:
+    if snapshot.is_streaming:
+        return div("", quiet("…"))
+    if snapshot.pending_approvals or not snapshot.messages:
+        return None
+    retry = button("Retry", "retry") if _can_retry(snapshot) else None
+    has_reply = snapshot.messages[-1].role == "assistant"
+    regenerate = button("Regenerate", "regenerate") if has_reply or not retry else None
+    return div("rxai-row", retry, regenerate)
+
+
+def _queued(message: UIMessage, snapshot: ChatSnapshot, denies: list[str]) -> Element:
+    names = [
+        part.filename or part.media_type for part in message.parts if isinstance(part, FileUIPart)
+    ]
+    send = button(
+        "Deny and send" if denies else "Send", "send-queued", id=message.id, denies=denies
+    )
+    return div(
+        "rxai-row rxai-queued",
+        quiet("Queued:"),
+        as_typed(" ".join([message.text, *names])),
+        None if snapshot.is_streaming else send,
+        button("Remove", "remove", id=message.id),
+    )

@@ -1,0 +1,107 @@
+"""Growing Markdown: cutting it changes nothing that is shown, and bounds what a frame parses."""
+
+import random
+import re
+from html import unescape
+
+import pytest
+from markdown_it import MarkdownIt
+
+from rxaisdk._display import markdown
+from rxaisdk.notebook.prose import Prose
+from rxaisdk.notebook.tree import difference, to_html
+
+LONG_BLOCKS = {
+    "table": ("| a | b |\n|---|--:|\n", "| row **{n}** | {n} |\n"),
+    "list": ("", "- item *{n}*\n"),
+    "loose list": ("", "{n}. item\n\n"),
+    "nested list": ("1. Steps\n", "   - item {n}\n"),
+    "code": ("```py\n", "    x = {n} < 2\n\n"),
+    "code in a list": ("1. Run:\n\n   ```\n", "   x = {n}\n"),
+    "indented code": ("", "    x = {n}\n"),
+    "one line of code": ("```\n", "{n},"),
+    "quote": ("", "> said {n}\n>\n"),
+    "quoted table": ("> | a |\n> |---|\n", "> | {n} |\n"),
+    "lines": ("", "line **{n}** goes on\n"),
+    "one line": ("", "word `{n}` and "),
+    "quoted line": ("> ", "word {n} "),
+    "no spaces": ("", "漢字{n}"),
+    "prose": ("", "Paragraph {n}.\n\n"),
+}
+SCRAPS = [
+    *("\n", "\n\n", "\r\n", "# T\n", "===\n", "---\n", "- ", "  - ", "2. ", "> ", "    ", "\t"),
+    *("```\n", "~~~\n", "| a | b |\n", "|---|---|\n", "**", "*", "`", "[x]", "&amp;", "text "),
+    *("[x]: https://example.com\n", "more words\n", "\\", "  \n"),
+]
+
+
+def long_block(name, size):
+    head, line = LONG_BLOCKS[name]
+    return head + "".join(line.format(n=n) for n in range(size // len(line)))
+
+
+def mixture(seed):
+    draw = random.Random(seed)
+    return "".join(
+        long_block(draw.choice(list(LONG_BLOCKS)), draw.choice([60, 900, 2600]))
+        if draw.random() < 0.12
+        else draw.choice(SCRAPS)
+        for _ in range(50)
+    )
+
+
+def outline(html):
+    """Tags and words, without what differs by design: wrappers, table breaks, attributes."""
+    html = re.sub(r"</?span>|(?<=<pre>)<code[^>]*>|</code>(?=</pre>)|(?<=<a)[^>]*", "", html)
+    html = re.sub(
+        r"</tbody></table><table><thead>((?!</thead>).)*</thead><tbody>(?=<tr>)", "", html
+    )
+    return list(
+        map(unescape, re.findall(r"<[^>]*>|[^\s<]+", re.sub(r"</?(p|div[^>]*)>", " ", html)))
+    )
+
+
+def uncut(text):
+    html = markdown.parser.render(text).replace("<hr />", "<hr>")
+    return outline(html.replace(">\n<t", "><t").replace(">\n</t", "></t"))
+
+
+@pytest.mark.parametrize("name", LONG_BLOCKS)
+def test_a_long_block_shows_as_it_would_uncut_going_on_and_back(name):
+    text, prose = long_block(name, 6000) + "\n\nThe end", Prose()
+    ends = range(0, len(text), 431)
+    for end in [*ends, len(text), *reversed(ends)]:
+        assert outline(to_html(prose.render(text[:end], is_final=False))) == uncut(text[:end])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_text_ends_as_it_would_uncut(seed):
+    text, prose = mixture(seed), Prose()
+    for end in range(0, len(text), 311):
+        prose.render(text[:end], is_final=False)
+    assert outline(to_html(prose.render(text))) == uncut(text)
+    assert outline(to_html(prose.render("Another" + text))) == uncut("Another" + text)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_terminal_gets_whole_blocks_and_gets_them_all(seed):
+    text, settling, printed = mixture(seed), markdown.Settling(), 0
+    for end in range(0, len(text), 173):
+        length = settling.length(text[printed:end])
+        assert length == markdown.settled_length(text[printed:end])
+        printed += length
+
+
+@pytest.mark.parametrize("name", LONG_BLOCKS)
+def test_a_frame_parses_and_sends_little_of_a_long_block(name, monkeypatch):
+    text, prose, settling, printed = long_block(name, 30_000), Prose(), markdown.Settling(), 0
+    shown, parsed, parse = prose.render(text[:-3000], is_final=False), [], MarkdownIt.parse
+    printed = settling.length(text[:-3000])
+    monkeypatch.setattr(
+        MarkdownIt, "parse", lambda *arguments: parsed.append(arguments[1]) or parse(*arguments)
+    )
+    for end in range(len(text) - 3000, len(text), 100):
+        before, shown = shown, prose.render(text[:end], is_final=False)
+        printed += settling.length(text[printed:end])
+        assert len(repr(difference(before, shown))) < 8000
+    assert max(map(len, parsed)) < 3000

@@ -74,7 +74,7 @@ async def _beside_a_chat(url):
         "80,000 tokens": workloads.text(10),
         "80,000 tokens with few boundaries": run,
     }.items():
-        memory = workloads.InMemory(load.events)
+        memory = workloads.MemoryTransport(load.events)
         await _row(f"{name}, from memory", len(load.events), lambda read, t=memory: read(t))
     async with HttpChatTransport(url, body={"scale": 1}) as transport:
         await _row("8,000 tokens in a burst, over a socket", 8005, lambda read: read(transport))
@@ -96,7 +96,8 @@ async def _served():
         ("20 tokens, after 200 messages", 20, 200, 20),
         ("20 tokens, after 2,000 messages", 20, 2000, 5),
     ]:
-        source, cells = workloads.InMemory(workloads.text(tokens / 8000).events), []
+        events, cells = workloads.text(tokens / 8000).events, []
+        source = workloads.MemoryTransport(events, serializes=False)
         for transport in source, Relay(source, ai.map_text(str.upper), on_finish=lambda _: None):
             async with serve(transport) as url:
                 command = [sys.executable, "-m", __spec__.name, url, str(messages), str(count)]

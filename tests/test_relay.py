@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import json
+from contextvars import ContextVar
 
 import pytest
 import reactivex as rx
@@ -80,6 +81,14 @@ async def test_on_finish_has_what_a_chat_has_through_an_approval():
     assert [(f.request.conversation_id, f.is_abort, f.is_error) for f in finishes] == [
         ("chat", False, False)
     ] * 3
+
+
+async def test_operators_and_on_finish_see_the_callers_context():
+    user, seen = ContextVar("user"), []
+    sign = ai.map_text(lambda word: user.get())
+    relay = relay_of(reply("x"), sign, on_finish=lambda _: seen.append(user.get()))
+    user.set("ada")
+    assert (read_message(await relayed(relay)).text, seen) == ("ada", ["ada"])
 
 
 async def test_operators_start_afresh_for_each_response():

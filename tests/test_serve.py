@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 from rxaisdk import (
     ChatConnectionError,
@@ -12,15 +13,17 @@ from rxaisdk import (
     ChatRequest,
     ChatResponse,
     Reconnect,
+    read_message,
 )
 from rxaisdk import operators as ai
 from rxaisdk.relay import Relay, serve
 from rxaisdk.testing import ScriptedTransport
 from rxaisdk.transports import HttpChatTransport
 
+from .browser import chromium, needs_chromium
 from .helpers import FINISH, HEADERS, START, STEP, USER, Wire, delta, reply, sse, text, texts
 from .relay_helpers import redact, use_chat
-from .sockets import RawServer, response
+from .sockets import RawServer, response, serving
 
 POSTED = {"id": "chat", "messages": [USER]}
 APP = "https://app.example"
@@ -80,6 +83,21 @@ async def test_a_break_reaches_the_client_which_resumes():
         assert texts((await chat.send_text("Hi")).raise_for_error()) == ["Hi", "ab"]
         assert (await chat.resume_stream()).error is None
     assert [request.conversation_id for request in transport.resume_requests] == ["a/b {c}"] * 2
+
+
+async def test_a_body_that_never_waits_leaves_others_their_turn():
+    turns, seen = [], []
+
+    async def flood():
+        asyncio.get_running_loop().call_soon(turns.append, 1)
+        for _ in range(200):
+            yield b""
+            yield b": more\n\n"
+        seen.extend(turns)
+
+    async with served(ScriptedTransport([ChatResponse(200, HEADERS, flood())])) as (_, url, http):
+        assert await (await http.post(url, json=POSTED)).read() == b": more\n\n" * 200
+    assert seen == [1]
 
 
 async def test_a_transport_that_raises_is_a_502():
@@ -180,6 +198,34 @@ async def test_a_large_body_is_refused(options):
     async with served(max_request_bytes=2000) as (transport, url, http):
         got = await http.post(url, json=POSTED | {"padding": "x" * 2000}, **options)
         assert (got.status, transport.requests) == (413, [])
+
+
+POST_FROM_A_PAGE = """async ([url, body]) => {
+  await fetch(url, {method: 'POST', body, mode: 'no-cors'}).catch(() => {});
+  const headers = {'content-type': 'application/json', 'x-team': 'a'};
+  return fetch(url, {method: 'POST', body, headers, credentials: 'include'})
+    .then(response => response.text(), error => error.name);
+}"""
+
+
+@needs_chromium
+async def test_a_browser_lets_a_loopback_page_in_and_a_sandboxed_one_gets_nothing():
+    async def pages(request):
+        # A sandbox gives a page an origin that is no site's, with no name to look up.
+        policy = {"content-security-policy": "sandbox allow-scripts"} if request.query else {}
+        return web.Response(text="<p>App", content_type="text/html", headers=policy)
+
+    def visit(addresses, url):
+        with chromium() as browser:
+            page = browser.new_page()
+            for address in addresses:
+                page.goto(address)
+                yield page.evaluate(POST_FROM_A_PAGE, [url, json.dumps(POSTED)])
+
+    async with serving([web.get("/", pages)]) as site, served() as (transport, url, _):
+        ours, other = await asyncio.to_thread(list, visit([site, f"{site}/?sandboxed"], url))
+    assert (read_message(ours.encode()).text, other) == ("Yes", "TypeError")
+    assert len(transport.requests) == 2
 
 
 async def test_use_chat_ends_up_with_what_on_finish_gets(node):

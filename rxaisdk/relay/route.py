@@ -1,5 +1,6 @@
 """The aiohttp application behind `serve`."""
 
+import asyncio
 from collections.abc import Awaitable, Mapping
 
 from aiohttp import web
@@ -14,6 +15,7 @@ from .failures import refusal
 from .origins import Gate
 
 PATH = "/api/chat"
+_WRITES_IN_A_ROW = 64
 
 # These describe another connection, or would act on the browser in another server's name.
 _NOT_PASSED = {
@@ -89,9 +91,12 @@ async def _answer(
     out = web.StreamResponse(status=response.status_code, headers=headers)
     try:
         await out.prepare(request)
+        count = 0
         async for data in response.body:
-            if data:
-                await out.write(data)
+            await out.write(data)
+            # A body that is all there never waits, nor does a write to a quick reader.
+            if not (count := count + 1) % _WRITES_IN_A_ROW:
+                await asyncio.sleep(0)
     except Exception as error:
         if request.transport and not request.transport.is_closing():
             log.warning("A served response broke: %s", as_chat_error(error))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 import time
@@ -67,12 +68,12 @@ async def _row(name, events, work, runs=RUNS):
 async def _beside_a_chat(url):
     print(f"| µs of CPU an event | {' | '.join(READERS)} |\n|---|--:|--:|--:|")
     run = workloads.text(10)
-    run = run._replace(events=[event.replace(b'"delta":" ', b'"delta":"') for event in run.events])
+    run = run._replace(events=[re.sub(rb'(?<=") |\\n', b"", event) for event in run.events])
     for name, load in {
         "20 tokens": workloads.text(20 / 8000),
         "8,000 tokens": workloads.text(),
         "80,000 tokens": workloads.text(10),
-        "80,000 tokens with few boundaries": run,
+        "80,000 tokens with no boundary": run,
     }.items():
         memory = workloads.MemoryTransport(load.events)
         await _row(f"{name}, from memory", len(load.events), lambda read, t=memory: read(t))

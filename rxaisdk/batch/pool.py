@@ -1,0 +1,81 @@
+"""A `merge(max_concurrent=...)` that pulls. RxPY's takes in its whole source and queues it."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
+
+from reactivex import Observable, abc
+from reactivex.disposable import Disposable
+
+from ..chat.delivery import guarded
+from ..operators.clock import hand_over, running_loop
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_running: set[asyncio.Task[None]] = set()  # The loop holds its tasks weakly.
+
+
+def pooled(
+    items: Callable[[], AsyncIterator[A]],
+    work: Callable[[int, A], Awaitable[B]],
+    size: int,
+    within: AbstractAsyncContextManager[Any],
+) -> Observable[B]:
+    """What `work` makes of each item and its index, `size` at a time, inside `within`.
+
+        items   a b c!          ! is an exception
+        size 2  a-----A
+                b-B c-----C
+        out     --B---A---C!
+
+    An item is read only when there is a place for it. Disposing cancels the work.
+    """
+
+    async def drain(emit: Callable[[B], None]) -> BaseException | None:
+        places, source = asyncio.Semaphore(size), items()
+
+        async def one(index: int, item: A) -> None:
+            emit(await work(index, item))
+            places.release()
+
+        async with asyncio.TaskGroup() as group:
+            for index in itertools.count():
+                await places.acquire()
+                try:
+                    item = await anext(source)
+                except StopAsyncIteration:
+                    break
+                except Exception as error:
+                    return error  # Not raised: the work that has begun is paid for, and goes on.
+                group.create_task(one(index, item))
+        return None
+
+    async def run(observer: abc.ObserverBase[B]) -> None:
+        failure: Any
+        try:
+            async with within:
+                try:
+                    failure = await drain(observer.on_next)
+                except ExceptionGroup as errors:  # The subscriber has raised.
+                    failure = errors.exceptions[0]
+        except Exception as error:
+            failure = error
+        guarded(observer.on_error, failure) if failure else guarded(observer.on_completed)
+
+    def subscribe(observer: abc.ObserverBase[B], _: object) -> abc.DisposableBase:
+        if (loop := running_loop()) is None:
+            raise RuntimeError("a batch needs a running event loop: await it in an async function")
+        task = loop.create_task(run(observer))
+        _running.add(task)
+        task.add_done_callback(_running.discard)
+
+        def stop() -> None:
+            if not hand_over(loop, stop) and task is not asyncio.current_task(loop):
+                task.cancel()
+
+        return Disposable(stop)
+
+    return Observable(subscribe)

@@ -1,0 +1,65 @@
+"""Results as rows."""
+
+from collections.abc import Iterable
+from statistics import median
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..protocol.model.json_values import copy_json
+from .result import BatchResult
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Row(NamedTuple):
+    """What a frame and a results file both say of a result, after its index and its prompt."""
+
+    text: str | None
+    status: str
+    error: str | None
+    finish_reason: str | None
+    tools: list[str]
+    pending_approvals: list[str]
+    requests: int
+    tokens: int
+    time_to_first_token: float | None
+    duration: float
+    median_gap: float | None
+    longest_gap: float | None
+    metadata: list[Any]
+
+
+TIMES = "time_to_first_token", "median_gap", "longest_gap", "duration"
+
+
+def row_of(result: BatchResult) -> Row:
+    metrics, error, reply = result.metrics, result.error, result.reply
+    gaps = metrics.token_gaps
+    return Row(
+        text=None if error else reply.text if reply else "",
+        status="error" if error else "ready",
+        error=str(error) if error else None,
+        finish_reason=result.snapshot.finish_reason,
+        tools=[name for name, _ in result.tools],
+        pending_approvals=[approval.tool_name for approval in result.snapshot.pending_approvals],
+        requests=metrics.requests,
+        tokens=result.tokens,
+        time_to_first_token=metrics.time_to_first_token,
+        duration=metrics.duration,
+        median_gap=median(gaps) if gaps else None,
+        longest_gap=max(gaps, default=None),
+        metadata=copy_json(result.metadata),
+    )
+
+
+def to_dataframe(results: Iterable[BatchResult]) -> "pandas.DataFrame":
+    """A row for each of `results`, indexed and ordered by its prompt's place. It needs pandas."""
+    try:
+        import pandas
+    except ModuleNotFoundError as error:
+        raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
+
+    rows = [(result.index, result.prompt, *row_of(result)) for result in results]
+    frame = pandas.DataFrame(rows, columns=["index", "prompt", *Row._fields])
+    numbers = dict.fromkeys(TIMES, float) | dict.fromkeys(("index", "requests", "tokens"), int)
+    return frame.astype(numbers).set_index("index").sort_index(kind="stable")

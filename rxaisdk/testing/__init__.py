@@ -3,6 +3,7 @@
 from .asgi import AsgiTransport
 from .check import check_stream, check_transport
 from .demo import demo_server
+from .golden import normalize
 from .report import CheckReport, Finding
 from .scripted import ScriptedTransport
 
@@ -14,4 +15,5 @@ __all__ = [
     "check_stream",
     "check_transport",
     "demo_server",
+    "normalize",
 ]

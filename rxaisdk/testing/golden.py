@@ -1,0 +1,79 @@
+"""A message as JSON that is the same from run to run."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, overload
+
+from ..protocol import UIMessage
+
+# Where the protocol has ids and signatures, by the keys that lead there. Lists have no key.
+_PLACES = {
+    "id": "message",
+    "parts.id": "part",
+    "parts.toolCallId": "call",
+    "parts.lateToolCallIds": "call",
+    "parts.runningToolResults.toolCallId": "call",
+    "parts.approval.id": "approval",
+    "parts.approval.signature": "signature",
+    "parts.sourceId": "source",
+    "parts.citations.source.id": "source",
+}
+_PROVIDERS_OWN = re.compile(
+    r"[pP]roviderMetadata\.(.*\.)?((item|response|request)Id|\w*([sS]ignature|[eE]ncryptedContent))$"
+)
+_SHORTEST_GENERATED = 8  # A shorter id, such as "1", can be in a tool's output by chance.
+
+
+@overload
+def normalize(message: UIMessage, *, ignore: Iterable[str] = ()) -> dict[str, Any]: ...
+@overload
+def normalize(message: Iterable[UIMessage], *, ignore: Iterable[str] = ()) -> list[Any]: ...
+def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str] = ()) -> Any:
+    """The JSON of `message`, with ids that are numbered in order: `message-1`, `call-1`, ...
+
+    Args:
+        message: A message, or a transcript, which gives a list.
+        ignore: What to leave out: a key at any depth ("createdAt"), a key under another
+            ("metadata.usage"), or the parts of a type ("reasoning", "data-progress").
+    """
+    if message is None:
+        raise TypeError("there is no message to normalize: the turn has brought no reply")
+    names = {ignore} if isinstance(ignore, str) else set(ignore)
+    is_one = isinstance(message, UIMessage)
+    wire = [each.to_json() for each in ([message] if isinstance(message, UIMessage) else message)]
+    for each in wire:
+        each["parts"] = [part for part in each["parts"] if part["type"] not in names]
+    endings = tuple(f".{name}" for name in names)
+    ids: dict[tuple[str, str], str] = {}
+    counts: Counter[str] = Counter()
+    for path, holder, key in _strings(wire, "", endings):
+        if kind := _kind(path):
+            if (kind, holder[key]) not in ids:
+                counts[kind] += 1
+            holder[key] = ids.setdefault((kind, holder[key]), f"{kind}-{counts[kind]}")
+    # The app's own data may point to a call or a message.
+    generated = {
+        id: new for (_, id), new in reversed(ids.items()) if len(id) >= _SHORTEST_GENERATED
+    }
+    for path, holder, key in _strings(wire, "", endings):
+        if holder[key] in generated and not _kind(path):
+            holder[key] = generated[holder[key]]
+    return wire[0] if is_one else wire
+
+
+def _kind(path: str) -> str | None:
+    return _PLACES.get(path[1:]) or ("provider" if _PROVIDERS_OWN.search(path) else None)
+
+
+def _strings(holder: Any, path: str, ignored: tuple[str, ...]) -> Iterator[tuple[str, Any, Any]]:
+    """The path, container and key of each string. Keys whose path is `ignored` are deleted."""
+    is_object = isinstance(holder, dict)
+    for key in list(holder) if is_object else range(len(holder)):
+        below = f"{path}.{key}" if is_object else path
+        if is_object and below.endswith(ignored):
+            del holder[key]
+        elif isinstance(holder[key], str):
+            yield below, holder, key
+        elif isinstance(holder[key], (dict, list)):
+            yield from _strings(holder[key], below, ignored)

@@ -1,0 +1,134 @@
+"""A batch as a plot: how long its users would have waited."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ..batch import BatchResult
+from ..protocol.model.text import excerpt
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_TOOLS = 10
+_MOST_POINTS = 1000
+_LONG_TAIL = 20  # Times the median. Past that, a linear axis would show the tail alone.
+
+
+class _Run:
+    """The times of the prompts that ended well, in seconds."""
+
+    def __init__(self, name: str, results: Iterable[BatchResult], colour: str) -> None:
+        self.colour = colour
+        self.firsts: list[float] = []
+        self.gaps: list[float] = []
+        self.durations: list[float] = []
+        self.tools: dict[str, list[float]] = defaultdict(list)
+        failed = 0
+        for result in results:
+            if result.error:
+                failed += 1
+            else:
+                self._add(result)
+        counts = f"{len(self.durations):,} good" + f", {failed:,} failed and left out" * bool(
+            failed
+        )
+        self.label = f"{excerpt(name, 40)}: {counts}" if name else counts
+
+    def _add(self, result: BatchResult) -> None:
+        metrics = result.metrics
+        if metrics.time_to_first_token is not None:
+            self.firsts.append(metrics.time_to_first_token)
+        self.gaps += metrics.token_gaps
+        self.durations.append(metrics.duration)
+        for name, seconds in result.tools:
+            if seconds is not None:
+                self.tools[name].append(seconds)
+
+
+def latency(results: Iterable[BatchResult] | Mapping[str, Iterable[BatchResult]]) -> "Figure":
+    """The distributions of time to first token, gaps and duration, and the time by tool.
+
+    `results` are those of one batch, or of several by name, which are compared.
+    """
+    from matplotlib.lines import Line2D  # matplotlib takes long to import.
+
+    from .figure import NotebookFigure
+
+    named = results if isinstance(results, Mapping) else {"": results}
+    runs = [_Run(str(name), each, f"C{n}") for n, (name, each) in enumerate(named.items())]
+    figure = NotebookFigure((9, 6), layout="constrained")
+    firsts, gaps, durations, tools = figure.subplots(2, 2).flat
+    _shares(firsts, "Time to first token", [(run.firsts, run.colour) for run in runs])
+    _shares(gaps, "Gaps between tokens", [(run.gaps, run.colour) for run in runs])
+    _shares(durations, "Duration", [(run.durations, run.colour) for run in runs])
+    _by_tool(tools, runs)
+    lines = [Line2D([], [], color=run.colour) for run in runs]
+    labels = [run.label for run in runs]
+    legend = figure.legend(lines, labels, loc="outside upper center", ncols=2, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _shares(axes: "Axes", title: str, series: Sequence[tuple[list[float], str]]) -> None:
+    """For each time, the share of the values that are no longer."""
+    import numpy
+
+    spans = []
+    for times, colour in series:
+        if times:
+            shares = numpy.linspace(0, 1, min(len(times), _MOST_POINTS) + 1)
+            marked = 0.5, 0.9, 0.99
+            found = numpy.quantile(times, [*shares, *marked], method="inverted_cdf")
+            axes.step(found[:-3], shares, where="pre", color=colour)
+            axes.plot(found[-3:], marked, "o", color=colour, markersize=4)
+            spans.append((found[-3], found[-4]))
+    axes.set_yticks([0, 0.5, 0.9, 0.99], ["0", "p50", "p90", "p99"])
+    axes.set_ylim(0, 1.04)
+    axes.grid(axis="y", alpha=0.3)
+    _finish(axes, title, spans)
+
+
+def _by_tool(axes: "Axes", runs: Sequence[_Run]) -> None:
+    import numpy
+
+    totals: dict[str, float] = defaultdict(float)
+    for run in runs:
+        for name, times in run.tools.items():
+            totals[name] += sum(times)
+    names = sorted(totals, key=lambda name: -totals[name])[:_MOST_TOOLS]
+    spans, height = [], 0.7 / max(len(runs), 2)
+    for place, run in enumerate(runs):
+        for row, name in enumerate(names):
+            if name in run.tools:
+                median, p90 = numpy.quantile(run.tools[name], [0.5, 0.9], method="inverted_cdf")
+                y = row + (place - (len(runs) - 1) / 2) * height
+                axes.barh(y, median, height * 0.9, color=run.colour, alpha=0.55)
+                axes.plot([median, p90], [y, y], color=run.colour, marker="|", markevery=[1])
+                spans.append((median, p90))
+    axes.set_yticks(range(len(names)), [excerpt(name, 22) for name in names], parse_math=False)
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    some = f", top {len(names)} of {len(totals)}" * (len(totals) > len(names))
+    _finish(axes, f"Time by tool, p50 to p90{some}", spans)
+
+
+def _finish(axes: "Axes", title: str, spans: Sequence[tuple[float, float]]) -> None:
+    """`spans` has the median and the largest value of each thing that is drawn."""
+    from matplotlib.ticker import MaxNLocator
+
+    axes.set_title(title, loc="left", size=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    if not spans:
+        axes.text(0.5, 0.5, "none", ha="center", color="#6b7280", transform=axes.transAxes)
+        axes.set_xticks([])
+        return
+    usual, largest = max(min(median for median, _ in spans), 0.001), max(top for _, top in spans)
+    if largest > usual * _LONG_TAIL:
+        axes.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(usual)), linscale=0.5)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x * 1000:g} ms" if 0 < x < 1 else f"{x:g} s")
+    axes.set_xlim(0, largest * 1.08 or 0.001)

@@ -4,6 +4,7 @@ try:
     from .display import LiveView, live, show
     from .explorer import Explorer, explore
     from .html import Renderer
+    from .latency import latency
     from .timeline import timeline
     from .widget import ChatWidget
 except ModuleNotFoundError as error:
@@ -11,4 +12,14 @@ except ModuleNotFoundError as error:
         f"rxaisdk.notebook needs {error.name}: install the `notebook` extra"
     ) from error
 
-__all__ = ["ChatWidget", "Explorer", "LiveView", "Renderer", "explore", "live", "show", "timeline"]
+__all__ = [
+    "ChatWidget",
+    "Explorer",
+    "LiveView",
+    "Renderer",
+    "explore",
+    "latency",
+    "live",
+    "show",
+    "timeline",
+]

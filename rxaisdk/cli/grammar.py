@@ -19,6 +19,7 @@ COMMANDS = [
     ("replay", "show a recording or a capture", "hello.jsonl --speed 2"),
     ("check", "tell whether useChat accepts a stream", "http://localhost:3000/api/chat"),
     ("serve", "play a recording as a route, or watch a route's traffic", "hello.jsonl"),
+    ("batch", "run many prompts through a route", "http://localhost:3000/api/chat prompts.txt"),
 ]
 
 

@@ -140,11 +140,13 @@ async def test_a_stop_closes_the_backend_and_is_no_finding():
     assert "0 errors, 0 warnings" in server.output
 
 
-async def test_an_origin_can_be_let_in():
+async def test_an_origin_can_be_let_in_and_its_turn_is_shown_in_order():
     async with demo_server(speed=math.inf) as url:
         async with serving(url, "--origin", "https://app.example") as server:
             transport = HttpChatTransport(server.url, headers={"origin": "https://app.example"})
             assert (await ChatController(transport).send_text("Hi")).pending_approvals
+    order = ["Let me look", "search_trains done", "I found three", "needs approval", "0 errors"]
+    assert sorted(order, key=server.output.index) == order
 
 
 @pytest.mark.parametrize(

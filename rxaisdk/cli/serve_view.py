@@ -1,6 +1,6 @@
 """Showing the turns that pass through `rxaisdk serve`, without changing a byte of them."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 
 import attrs
 
@@ -8,6 +8,7 @@ from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import as_chat_error, with_body
 from ..protocol import ChatError, ChatSnapshot
 from ..protocol.model.text import excerpt
+from ..protocol.reduce.calls import Messages
 from ..protocol.response.fold import Stage
 from ..protocol.response.inputs import Posted
 from ..testing import CheckReport
@@ -75,7 +76,8 @@ class Watched(ChatTransport):
         before = ChatSnapshot(messages[:-1] if is_asked else messages)
         view = TurnView(self._out, before, show_user=True)
         view.on_snapshot(ChatSnapshot(messages))
-        view.on_snapshot(ChatSnapshot(audit.reading.snapshot.messages))
+        for snapshot in _part_by_part(messages, audit.reading.snapshot.messages):
+            view.on_snapshot(snapshot)
         view.close()
         self._out.line_of()
         if is_stopped:
@@ -90,3 +92,14 @@ class Watched(ChatTransport):
         self._count += 1
         chat = excerpt(request.conversation_id, 40)
         self._out.line_of((f"\nRequest {self._count}, chat {chat}, {what}", "bold cyan"))
+
+
+def _part_by_part(posted: Messages, answered: Messages) -> Iterator[ChatSnapshot]:
+    """The reply as it grew. Given it whole, the view would print all its text before any call."""
+    if answered:
+        *history, reply = answered
+        known = len(posted[-1].parts) if len(posted) == len(answered) else 0
+        stride = len(reply.parts) // 200 + 1  # Each snapshot costs as much as it has parts.
+        for count in range(known, len(reply.parts), stride):
+            yield ChatSnapshot((*history, attrs.evolve(reply, parts=reply.parts[:count])))
+    yield ChatSnapshot(answered)

@@ -60,6 +60,11 @@ def test_it_takes_the_options_of_loading_and_refuses_what_it_cannot_use(tmp_path
         explore(path, long_gap=0)
 
 
+def test_a_response_that_brought_no_event_still_has_its_steps():
+    explorer = explore(Recording((Exchange(status_code=500, reads=[(0, b"boom")]),)))
+    assert (explorer.step, explorer.snapshot.error.status_code) == (1, 500)
+
+
 def test_it_opens_at_the_first_error():
     assert explore(faulty()).event == TextDeltaEvent("other", "Late")
 

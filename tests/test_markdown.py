@@ -1,5 +1,6 @@
 """Growing Markdown: cutting it changes nothing that is shown, and bounds what a frame parses."""
 
+import io
 import random
 import re
 from html import unescape
@@ -7,7 +8,10 @@ from html import unescape
 import pytest
 from markdown_it import MarkdownIt
 
+from rxaisdk import ChatSnapshot, TextDeltaEvent, apply_event
 from rxaisdk._display import markdown
+from rxaisdk.cli.terminal import Terminal
+from rxaisdk.cli.view import TurnView
 from rxaisdk.notebook.prose import Prose
 from rxaisdk.notebook.tree import difference, to_html
 
@@ -105,3 +109,24 @@ def test_a_frame_parses_and_sends_little_of_a_long_block(name, monkeypatch):
         printed += settling.length(text[printed:end])
         assert len(repr(difference(before, shown))) < 8000
     assert max(map(len, parsed)) < 3000
+
+
+def test_a_very_long_table_or_paragraph_starts_anew_and_loses_nothing():
+    table = to_html(Prose().render("| head |\n|---|\n" + "| row |\n" * 1200))
+    assert (table.count(">head<"), table.count(">row<")) == (3, 1200)
+    paragraph = to_html(Prose().render("word " * 20_000))
+    assert (paragraph.count("<p>") > 1, paragraph.count("word")) == (True, 20_000)
+
+
+def test_a_growing_table_keeps_its_head_at_the_terminal_and_is_printed_whole(monkeypatch):
+    for name, value in {"TERM": "xterm", "FORCE_COLOR": "1", "LINES": "40"}.items():
+        monkeypatch.setenv(name, value)
+    out, start = Terminal(), ChatSnapshot(status="streaming")
+    out.file = screen = io.StringIO()
+    source = "| Country |\n|---|\n" + "".join(f"| row{n}. |\n" for n in range(300))
+    view = TurnView(out, start)
+    view.on_snapshot(apply_event(start, TextDeltaEvent("t", source)))
+    frame = screen.getvalue()
+    view.close()
+    assert ["Country" in frame, "row299." in frame, "row200." in frame] == [True, True, False]
+    assert all(f"row{n}." in screen.getvalue()[len(frame) :] for n in range(300))

@@ -18,7 +18,20 @@ from rxaisdk import ChatController, ChatSnapshot, TextUIPart, UIMessage, read_me
 from rxaisdk.notebook import ChatWidget, show, timeline
 from rxaisdk.recording import Exchange, Recording
 
-from .helpers import DATA, EVERY_CHUNK, FINISH, Wire, call, data, delta, output, reply, sse, text
+from .helpers import (
+    DATA,
+    EVERY_CHUNK,
+    FINISH,
+    Wire,
+    call,
+    collect,
+    data,
+    delta,
+    output,
+    reply,
+    sse,
+    text,
+)
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EVIL = '"><script>alert(1)</script><img src=x onerror=alert(1)>\ud83d'
@@ -128,6 +141,12 @@ async def test_a_reply_that_was_cut_short_never_looks_complete():
         await wire.write(*reply("Whole"), end=True)
         html = show(chat.snapshot)._repr_html_()
         assert re.findall("Half|Unfinished|Whole", html) == ["Half", "Unfinished", "Whole"]
+
+
+def test_a_reply_that_finished_with_a_part_left_open_is_not_marked():
+    finish = FINISH | {"finishReason": "stop"}
+    (*_, snapshot) = collect(Recording.from_bytes(sse(delta("Whole"), finish)).snapshots())
+    assert re.findall("Whole|Unfinished", show(snapshot)._repr_html_()) == ["Whole"]
 
 
 async def test_a_closed_widget_lets_go_of_its_chat():

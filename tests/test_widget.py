@@ -143,12 +143,13 @@ def test_retry_regenerate_and_edit_never_repeat_a_question(chat):
     expect(chat.log).to_contain_text("Failed:")
     chat.button("Retry").dblclick()
     assert said(chat.next_request()) == ["One"]
-    chat.write("delta('Half'), ConnectionResetError('lost')")
+    chat.write("delta('Half'), call(), ConnectionResetError('lost')")
     expect(chat.log).to_contain_text("Half")
     chat.button("Retry").click()
     assert said(chat.next_request()) == ["One"]
-    chat.finish()
-    expect(chat.log).not_to_contain_text("Failed")
+    chat.finish("delta('Never closed')")
+    expect(chat.log).to_contain_text("Never closed")
+    expect(chat.log).not_to_contain_text(re.compile("Failed|Unfinished"))
     chat.button("Regenerate").click()
     assert said(chat.next_request()) == ["One"]
     chat.finish()

@@ -1,7 +1,7 @@
 """A recording to step through: its timeline, its events and its transcript, linked."""
 
 import os
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Sequence
 from html import escape
 from itertools import islice
@@ -40,6 +40,7 @@ class Explorer(Host):
         }
         self._step = self._middle = self._ends_noted = 0
         self._is_event_whole = False
+        self._transcript.render(steps.moments[-1].snapshot)  # So that no step has all to parse.
         errors = (r for r in self._flagged if any(f.severity == "error" for f in r.findings))
         self.step = next(errors, steps.rows[-1]).first
 
@@ -88,8 +89,8 @@ class Explorer(Host):
         ]
 
     def _note_endings(self) -> None:
-        """Tell the transcript how the responses before the selected step ended."""
-        count = bisect_left(self._ends, self._step)
+        """Tell the transcript how the responses up to the selected step ended."""
+        count = bisect_right(self._ends, self._step)
         # After a move back, all again: a later response may have taken an earlier one's place.
         for step in self._ends[self._ends_noted if count >= self._ends_noted else 0 : count]:
             end = self._steps.moments[step].snapshot

@@ -25,10 +25,10 @@ def page(*content: Node | None, css: str = "") -> str:
     return well_formed(_STYLE + to_html(root))
 
 
-def _ending(error: ChatError | None, is_abort: bool) -> str | None:
+def _ending(error: ChatError | None, is_abort: bool) -> str:
     if error:
         return f'<div class="rxai-card rxai-failed"><b>Failed:</b> {escape(str(error))}</div>'
-    return quiet("<i>Stopped.</i>") if is_abort else None
+    return quiet("<i>Stopped.</i>") if is_abort else ""
 
 
 def _last_question(messages: Sequence[UIMessage]) -> int:
@@ -60,6 +60,7 @@ class _MessageView:
         ]
         for index in marked:
             parts[index] = parts[index]._replace(attributes={"class": "rxai-part rxai-changed"})
+        # None is an ending that nobody saw. A clean one may leave parts open, too.
         if ending is None and setting.halted and any(map(is_under_way, message.parts)):
             ending = quiet("<i>Unfinished.</i>")
         said = div(f"rxai-{message.role}", speaker(message.role), *grouped(parts))
@@ -84,7 +85,7 @@ class Transcript:
         """Remember how a turn ended, which a snapshot tells only until the next begins."""
         for place in range(_last_question(messages), len(messages)):
             self._endings.pop(place, None)
-        if messages and (error or is_abort):
+        if messages:
             self._endings[len(messages) - 1] = messages[-1].id, error, is_abort
 
     def show_whole(self, message: int, part: int) -> None:
@@ -101,17 +102,21 @@ class Transcript:
         current, last = _last_question(messages), len(messages) - 1
         for place, message in enumerate(messages):
             id, error, is_abort = self._endings.get(place, (None, None, False))
+            is_known = id == message.id
             if place == last and not snapshot.is_streaming:
+                was_clean = snapshot.finish_reason or (is_known and not (error or is_abort))
                 error, is_abort = snapshot.error, snapshot.last_turn_aborted
-            elif place >= current or id != message.id:
-                error, is_abort = None, False
+                is_known = bool(was_clean or error or is_abort)
+            elif place >= current or not is_known:
+                error, is_abort, is_known = None, False, False
             halted = "stopped" if is_abort else "unfinished"
             setting = Setting(
                 is_typed=message.role != "assistant",
                 halted=None if place == last and snapshot.is_streaming else halted,
                 can_answer=can_answer and place >= current,
             )
-            ending, marks = _ending(error, is_abort), marked if place == last else ()
+            ending = _ending(error, is_abort) if is_known else None
+            marks = marked if place == last else ()
             nodes.append(self._views[place].render(message, setting, ending, marks))
         if not messages and (ending := _ending(snapshot.error, snapshot.last_turn_aborted)):
             nodes.append(div("rxai-message", ending))

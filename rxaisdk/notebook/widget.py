@@ -11,7 +11,8 @@ from .._display.labels import progress_of
 from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
 from ..operators.clock import hand_over, running_loop
-from ..protocol import ChatSnapshot, DataEvent, FileUIPart, ToolState, ToolUIPart, UIMessage
+from ..protocol import ChatSnapshot, DataEvent, FileUIPart, UIMessage
+from ..protocol.reduce.calls import has_result
 from .display import follow
 from .host import Host
 from .html import Renderers, as_typed, button, quiet
@@ -183,10 +184,8 @@ def _can_retry(snapshot: ChatSnapshot) -> bool:
 
 
 def _has_acted(snapshot: ChatSnapshot) -> bool:
-    return any(
-        isinstance(part, ToolUIPart) and part.state is not ToolState.INPUT_STREAMING
-        for part in (snapshot.messages[-1].parts if snapshot.messages else ())
-    )
+    calls = snapshot.reply.tool_calls() if snapshot.reply else ()
+    return any(call.approval or has_result(call) for call in calls)
 
 
 def _bar(event: DataEvent) -> str:

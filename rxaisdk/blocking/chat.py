@@ -1,0 +1,186 @@
+"""The blocking face of a chat. Each method takes its parameters and docstring from the original."""
+
+import inspect
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+
+from reactivex import Observable
+
+from ..chat import ApprovalDecision, ChatController, ChatFinishDetails, Turn
+from ..protocol import ChatSnapshot, DataEvent, PendingApproval, UIMessage, UIStreamEvent
+from .host import Host
+from .turn import BlockingTurn
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+Owner = TypeVar("Owner")
+
+
+def _like(
+    method: Callable[Concatenate[ChatController, P], object],
+) -> Callable[[Callable[Concatenate[Owner, ...], R]], Callable[Concatenate[Owner, P], R]]:
+    """Give a function the name, parameters and docstring of `method`, and its own result."""
+
+    def decorate(function: Any) -> Any:
+        returns = function.__annotations__["return"]
+        function.__name__, function.__doc__ = method.__name__, method.__doc__
+        function.__annotations__ = {**method.__annotations__, "return": returns}
+        function.__signature__ = inspect.signature(method).replace(return_annotation=returns)
+        return function
+
+    return decorate
+
+
+def _waits(
+    method: Callable[Concatenate[ChatController, P], Turn],
+) -> Callable[Concatenate["BlockingChat", P], ChatSnapshot]:
+    def call(self: "BlockingChat", /, *arguments: Any, **options: Any) -> ChatSnapshot:
+        return self._host.run(lambda chat: method(chat, *arguments, **options))
+
+    return _like(method)(call)
+
+
+def _streams(
+    method: Callable[Concatenate[ChatController, P], Turn],
+) -> Callable[Concatenate["Streaming", P], BlockingTurn]:
+    def call(self: "Streaming", /, *arguments: Any, **options: Any) -> BlockingTurn:
+        return BlockingTurn(self._host, lambda chat: method(chat, *arguments, **options))
+
+    return _like(method)(call)
+
+
+def _plain(
+    method: Callable[Concatenate[ChatController, P], None],
+) -> Callable[Concatenate["BlockingChat", P], None]:
+    def call(self: "BlockingChat", /, *arguments: Any, **options: Any) -> None:
+        self._host.command(lambda chat: method(chat, *arguments, **options))
+
+    return _like(method)(call)
+
+
+class _Observed(Generic[T]):
+    """The controller's observable of the same name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._pick, self.__doc__ = attrgetter(name), getattr(ChatController, name).__doc__
+
+    def __get__(self, chat: "BlockingChat | None", owner: type | None = None) -> Observable[T]:
+        return chat._observe(self._pick) if chat else cast(Observable[T], self)
+
+
+class Streaming:
+    """`chat.streaming`: the six methods that send, each with a `BlockingTurn` as its result."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    send_text = _streams(ChatController.send_text)
+    send_message = _streams(ChatController.send_message)
+    regenerate = _streams(ChatController.regenerate)
+    continue_turn = _streams(ChatController.continue_turn)
+    resume_stream = _streams(ChatController.resume_stream)
+    respond_to_approvals = _streams(ChatController.respond_to_approvals)
+
+
+class BlockingChat:
+    """One conversation, for code without asyncio. Its parameters are `ChatController`'s.
+
+    Each method returns when what it set off has ended and is saved, and raises misuse in the
+    caller. Those that send give the snapshot, which holds the `error` of a failed turn. Ctrl-C
+    stops the turn. `with` is optional, and keeps the transport open between turns.
+
+    Plain `on_checkpoint`, `on_finish`, `on_error` and `on_stop` functions run on the thread that
+    waits for the chat. The observables deliver on the shared loop's thread.
+    """
+
+    @_like(ChatController.__init__)
+    def __init__(self, /, *arguments: Any, **options: Any) -> None:
+        self._host = Host(*arguments, **options)
+
+    @property
+    def id(self) -> str:
+        """The chat's id, which goes with each request."""
+        return self._host.controller.id
+
+    @property
+    def snapshot(self) -> ChatSnapshot:
+        """The latest snapshot."""
+        return self._host.controller.snapshot
+
+    @property
+    def pending_approvals(self) -> tuple[PendingApproval, ...]:
+        """The approvals that wait for the user."""
+        return self._host.controller.pending_approvals
+
+    @property
+    def streaming(self) -> Streaming:
+        """The methods that send, for a `with` block that reads the turn as it comes."""
+        return Streaming(self._host)
+
+    snapshots = _Observed[ChatSnapshot]()
+    events = _Observed[UIStreamEvent]()
+    data_events = _Observed[DataEvent]()
+    approvals = _Observed[PendingApproval]()
+    checkpoints = _Observed[tuple[UIMessage, ...]]()
+    finishes = _Observed[ChatFinishDetails]()
+
+    def __repr__(self) -> str:
+        return f"<BlockingChat {self.id!r}, {self.snapshot.status}>"
+
+    send_text = _waits(ChatController.send_text)
+    send_message = _waits(ChatController.send_message)
+    regenerate = _waits(ChatController.regenerate)
+    continue_turn = _waits(ChatController.continue_turn)
+    resume_stream = _waits(ChatController.resume_stream)
+    respond_to_approvals = _waits(ChatController.respond_to_approvals)
+
+    add_tool_approval_response = _plain(ChatController.add_tool_approval_response)
+    add_tool_output = _plain(ChatController.add_tool_output)
+    add_tool_output_error = _plain(ChatController.add_tool_output_error)
+    stop = _plain(ChatController.stop)
+    clear_error = _plain(ChatController.clear_error)
+    send_queued = _plain(ChatController.send_queued)
+    remove_queued = _plain(ChatController.remove_queued)
+    remove_last_exchange = _plain(ChatController.remove_last_exchange)
+    seed_messages = _plain(ChatController.seed_messages)
+
+    def approve(self, approval: PendingApproval) -> ChatSnapshot:
+        """Say yes to `approval`. If nothing else is open, wait for the turn to go on and end."""
+        return self._answer(approval, True, None)
+
+    def deny(self, approval: PendingApproval, reason: str | None = None) -> ChatSnapshot:
+        """Say no to `approval`, with a `reason` for the model, and wait as `approve` does."""
+        return self._answer(approval, False, reason)
+
+    @_like(ChatController.turn)
+    def turn(self, /, *arguments: Any, **options: Any) -> Observable[ChatSnapshot]:
+        return self._observe(lambda chat: chat.turn(*arguments, **options))
+
+    def idle(self) -> ChatSnapshot:
+        """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
+        return self._host.run(ChatController.idle)
+
+    def close(self) -> None:
+        """Stop the turn, finish saving, complete the observables and let go of the transport."""
+        self._host.close()
+
+    def __enter__(self) -> Self:
+        self._host.open()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._host.close(must_wait=False)
+
+    def _answer(self, approval: PendingApproval, is_yes: bool, reason: str | None) -> ChatSnapshot:
+        if self._host.may_wait():
+            decision = ApprovalDecision(approval.approval_id, is_yes, reason)
+            return self.respond_to_approvals([decision])
+        self._host.command(lambda c: c.approve(approval) if is_yes else c.deny(approval, reason))
+        return self.snapshot
+
+    def _observe(self, pick: Callable[[ChatController], Observable[T]]) -> Observable[T]:
+        """Picked at each subscription, which may come after a fork."""
+        host = self._host
+        return Observable(lambda observer, _: pick(host.at_home())._subscribe_core(observer))

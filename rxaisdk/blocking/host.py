@@ -1,0 +1,202 @@
+"""One controller on the shared loop: calls into it, callbacks out of it, a fork and the exit."""
+
+import asyncio
+import atexit
+import inspect
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from functools import partial
+from typing import Any, TypeVar
+
+from ..chat import ChatController
+from ..chat.delivery import log
+from ..chat.holding import holding_up, refuse_deadlock
+from ..chat.jobs import Jobs
+from ..protocol.reduce.apply import stopped
+from .desk import Desk, InterruptedCallError
+from .loop import is_on_loop, is_shared, keep_for_ever, shared_loop
+from .waiting import Errand, refuse_on_loop
+
+T = TypeVar("T")
+
+_CALLBACKS = "on_finish", "on_error", "on_stop", "on_checkpoint"
+
+
+class Host:
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        for name in _CALLBACKS:
+            if callback := options.get(name):
+                options[name] = partial(self._call_back, name, callback)
+        self._make = partial(ChatController, *arguments, **options)
+        self.controller, self.desk = self._make(), Desk()
+        self._callbacks: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+        _hosts[id(self)] = self
+
+    @property
+    def _jobs(self) -> Jobs:
+        return self.controller._pipeline.jobs
+
+    @property
+    def _is_busy(self) -> bool:
+        return self.controller._pipeline.state.is_busy
+
+    def at_home(self) -> ChatController:
+        """The controller, once it belongs to the shared loop, and not to one of the caller's."""
+        self.controller._pipeline.loop = shared_loop()
+        return self.controller
+
+    # Calls
+
+    def require_free(self) -> None:
+        """Raise if this code would wait for itself."""
+        refuse_on_loop()
+        refuse_deadlock(self._jobs)
+
+    def may_wait(self) -> bool:
+        with suppress(RuntimeError):
+            self.require_free()
+            return True
+        return False
+
+    def run(self, work: Callable[[ChatController], Awaitable[T]]) -> T:
+        """Wait for `work`, and for the callbacks that it has set off."""
+        self.require_free()
+        with self._visit():
+            return self._errand(work).run(self.desk.wait)
+
+    def wind_up(self, work: Callable[[ChatController], Awaitable[object]]) -> None:
+        """`run`, where it can wait: the collector can close a generator's block on any thread."""
+        if self.may_wait():
+            self.run(work)
+        else:
+            outside = self._errand(work)
+            outside.loop.call_soon_threadsafe(outside.start, context=Context())
+
+    def command(self, give: Callable[[ChatController], None]) -> None:
+        """Call a plain method, and wait for what it sets off where waiting is possible."""
+        controller = self.at_home()
+        if is_on_loop():
+            return give(controller)
+
+        async def apply() -> tuple[bool, bool]:
+            was_busy = self._is_busy
+            give(controller)
+            return was_busy, self._is_busy
+
+        with self._visit():
+            was_busy, is_busy = Errand(apply).run()
+            # The callbacks of a turn stay with the thread that runs it, whoever stops it.
+            if self.may_wait() and not (was_busy and len(self.desk.visitors) > 1):
+                self.run(partial(self._see_through, has_sent=is_busy and not was_busy))
+
+    async def _see_through(self, controller: ChatController, *, has_sent: bool) -> None:
+        if has_sent:
+            try:
+                await controller.idle()
+            except asyncio.CancelledError:
+                controller.stop()
+                raise
+        if saver := self._jobs.saver:
+            await saver.done()
+            saver.raise_failure()
+
+    def _errand(self, work: Callable[[ChatController], Awaitable[T]]) -> Errand[T]:
+        controller = self.at_home()
+
+        async def perform() -> T:
+            try:
+                return await work(controller)
+            finally:
+                await self._jobs.settled()
+                if self._callbacks:
+                    await asyncio.wait(self._callbacks)
+
+        return Errand(perform)
+
+    @contextmanager
+    def _visit(self) -> Iterator[None]:
+        desk, visitor = self.desk, object()
+        try:
+            desk.visitors.add(visitor)
+            yield
+        finally:
+            desk.leave(visitor)
+
+    # Callbacks
+
+    def _call_back(self, name: str, callback: Callable[..., object], *arguments: Any) -> object:
+        task = asyncio.create_task(self._perform(name, partial(callback, *arguments)))
+        self._callbacks.add(task)
+        task.add_done_callback(self._callbacks.discard)
+        return task
+
+    async def _perform(self, name: str, call: Callable[[], object]) -> None:
+        is_save = name == "on_checkpoint"
+        if not is_save and self._jobs.saver:
+            await self._jobs.saver.done()  # As on a controller, `on_finish` finds the chat saved.
+        with holding_up(self._jobs, name):
+            result = None
+            try:
+                result = call() if inspect.iscoroutinefunction(call) else await self.desk.call(call)
+            except InterruptedCallError:
+                if is_save:  # Ctrl-C is meant for the turn, and must not cost the transcript.
+                    result = await self.desk.call(call)
+            if inspect.isawaitable(result):
+                await result
+
+    # Beginning and end
+
+    def open(self) -> None:
+        self.run(ChatController.__aenter__)
+        _entered.add(self)
+
+    def close(self, *, must_wait: bool = True) -> None:
+        if self._is_closed:
+            return
+        if must_wait:
+            self.require_free()
+        try:
+            self.wind_up(ChatController.aclose)
+        finally:
+            self._is_closed = True
+            _entered.discard(self)
+
+    def leave_to_the_parent(self) -> None:
+        """After a fork. A turn under way is the parent's, and the child has it as stopped."""
+        old = self.controller
+        if self._is_busy or self._callbacks or self.desk.visitors:
+            keep_for_ever(old, self.desk)
+            snapshot = stopped(old.snapshot) if old.snapshot.is_streaming else old.snapshot
+            self.controller = self._make(id=old.id, messages=snapshot.messages)
+        self.desk, self._callbacks = Desk(), set()
+
+
+_hosts: "weakref.WeakValueDictionary[int, Host]" = weakref.WeakValueDictionary()
+_entered: set[Host] = set()  # Only these hold connections between turns.
+
+
+def _each_host() -> list[Host]:
+    return [host for reference in _hosts.valuerefs() if (host := reference())]
+
+
+def _after_fork() -> None:
+    for host in _each_host():
+        host.leave_to_the_parent()
+
+
+@atexit.register  # After the loop's own, so it runs before that.
+def _close_all() -> None:
+    for host in _each_host():
+        if is_shared(host.controller._pipeline.loop):
+            try:
+                host.close()
+            except Exception:
+                log.exception("A chat failed to close at the exit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,119 @@
+"""The one event loop that all blocking chats share: its start, a fork, and the process's exit."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..chat.delivery import log
+from ..operators.clock import running_loop
+
+T = TypeVar("T")
+
+_WIND_DOWN_SECONDS = 5.0
+
+
+class _LastingPool(ThreadPoolExecutor):
+    """Pools refuse work once the main thread has ended, but other threads still resolve hosts."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(fn, *args, **kwargs)
+        future: Future[T] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
+
+
+class _LoopThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="rxaisdk-loop", daemon=True)
+        self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(_LastingPool(thread_name_prefix="rxaisdk-pool"))
+        self.is_running = threading.Event()
+        self._is_wanted = True
+
+    def run(self) -> None:
+        self.loop.call_soon(self.is_running.set)
+        while self._is_wanted:
+            try:
+                self.loop.run_forever()
+            except BaseException:  # asyncio lets SystemExit through, and other chats must go on.
+                log.exception("A task or callback tried to end the shared loop")
+        self.loop.close()
+
+    async def wind_down(self) -> None:
+        try:
+            if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+            await self.loop.shutdown_asyncgens()
+        finally:
+            self._is_wanted = False
+            self.loop.stop()
+
+
+_starting = threading.RLock()
+_thread: _LoopThread | None = None
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """The loop, which is started if it does not run in this process yet."""
+    global _thread
+    with _starting:
+        if _thread is None:
+            thread = _LoopThread()
+            thread.start()
+            _thread = thread
+    if not _thread.is_running.is_set():
+        _thread.is_running.wait()
+    return _thread.loop
+
+
+def is_shared(loop: asyncio.AbstractEventLoop | None) -> bool:
+    """False for the loop of a parent process, and after the exit has closed it."""
+    return _thread is not None and loop is _thread.loop
+
+
+def is_on_loop() -> bool:
+    return is_shared(running_loop())
+
+
+def keep_for_ever(*inherited: object) -> None:
+    """A finalizer would take sockets out of the selector that the parent process still uses."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _leave_to_the_parent() -> None:
+    global _starting, _thread
+    thread, _thread, _starting = _thread, None, threading.RLock()
+    if thread:
+        keep_for_ever(thread.loop, asyncio.all_tasks(thread.loop))
+
+
+@atexit.register
+def _stop() -> None:
+    global _thread
+    if _thread:
+        asyncio.run_coroutine_threadsafe(_thread.wind_down(), _thread.loop)
+        with suppress(KeyboardInterrupt):
+            _thread.join(_WIND_DOWN_SECONDS)
+        _thread = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -1,0 +1,166 @@
+"""A turn in hand, for `with` and `for`."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from reactivex import Observable, abc
+
+from ..chat import ChatController, Turn
+from ..operators.metrics import TurnMetrics
+from ..protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
+from .host import Host
+from .loop import is_shared, shared_loop
+from .waiting import Bell
+
+T = TypeVar("T")
+
+
+class BlockingTurn:
+    """What the methods of `chat.streaming` return. Nothing goes out until it is entered.
+
+    `with` starts it, and leaving the block stops it if it is still running.
+
+    Each use of `text`, `events`, `data_events` or `snapshots` gives a new iterator over this turn
+    alone, which ends with the turn, or raises the turn's error.
+    """
+
+    def __init__(self, host: Host, make: Callable[[ChatController], Turn]) -> None:
+        self._host, self._make = host, make
+        self._begun: Turn | None = None
+
+    @property
+    def text(self) -> Iterator[str]:
+        """Each piece of text from the start, with a blank line between different steps."""
+        return self._iterate(self._turn.text)
+
+    @property
+    def events(self) -> Iterator[UIStreamEvent]:
+        """Every event from the start."""
+        return self._iterate(self._turn.events)
+
+    @property
+    def data_events(self) -> Iterator[DataEvent]:
+        """Every data event from the start, transient ones too."""
+        return self._iterate(self._turn.data_events)
+
+    @property
+    def snapshots(self) -> Iterator[ChatSnapshot]:
+        """The latest snapshot, then one for each change."""
+        return self._iterate(self._turn.snapshots)
+
+    @property
+    def snapshot(self) -> ChatSnapshot:
+        """The snapshot at the turn's end, or until then the latest."""
+        return self._turn.snapshot
+
+    @property
+    def reply(self) -> UIMessage | None:
+        """The message that this turn writes, or None if nothing of it has come."""
+        return self._turn.reply
+
+    @property
+    def metrics(self) -> TurnMetrics:
+        """The timing of the whole turn so far, less any pauses before a retry or a reconnect."""
+        return self._turn.metrics
+
+    @property
+    def metadata(self) -> tuple[Any, ...]:
+        """For each response that sent metadata, what it sent: so token counts can be summed."""
+        return self._turn.metadata
+
+    def wait(self) -> ChatSnapshot:
+        """Wait for the turn's end, and give its snapshot."""
+        turn = self._turn
+        self._require_own()
+        return self._host.run(lambda _: turn)
+
+    def __enter__(self) -> Self:
+        if self._begun:
+            raise RuntimeError("a turn can be entered only once")
+        self._host.require_free()
+        self._loop, self._desk = shared_loop(), self._host.desk
+
+        async def begin(controller: ChatController) -> None:
+            self._begun = self._make(controller)
+            await self._begun.__aenter__()
+
+        try:
+            self._desk.visitors.add(self)
+            self._host.run(begin)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if is_shared(self._loop):
+            try:
+                if turn := self._begun:
+                    self._host.wind_up(lambda _: turn.__aexit__(kind, error, traceback))
+            finally:
+                self._desk.leave(self)
+
+    def __repr__(self) -> str:
+        return f"<BlockingTurn, {self._begun.snapshot.status if self._begun else 'not begun'}>"
+
+    @property
+    def _turn(self) -> Turn:
+        if self._begun is None:
+            raise RuntimeError("a turn sends nothing until it is entered: use `with ... as turn:`")
+        if self._desk.is_wanted and self._host.may_wait() and is_shared(self._loop):
+            self._desk.run_due()  # Or a block that only polls would keep client tools waiting.
+        return self._begun
+
+    def _require_own(self) -> None:
+        if not is_shared(self._loop):
+            raise RuntimeError("this turn began before the fork, and belongs to the parent process")
+
+    def _iterate(self, source: Observable[T]) -> Iterator[T]:
+        self._require_own()
+        self._host.require_free()
+        inbox, desk = _Inbox[T](), self._desk
+        values = inbox.values
+        try:
+            inbox.loop.call_soon_threadsafe(inbox.open, source)
+            while True:
+                inbox.is_ready = False
+                has_ended = inbox.has_ended
+                while values:
+                    desk.run_due()
+                    yield values.popleft()
+                if has_ended:
+                    break
+                desk.wait(inbox)
+        finally:
+            if not inbox.has_ended and is_shared(inbox.loop):
+                inbox.loop.call_soon_threadsafe(inbox.close)
+        if inbox.error:
+            raise inbox.error
+
+
+class _Inbox(Bell, Generic[T]):
+    """Values on their way to a reader, which is woken once for all that came meanwhile."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: deque[T] = deque()
+        self.has_ended = False
+        self.error: Exception | None = None
+        self._subscription: abc.DisposableBase | None = None
+
+    def open(self, source: Observable[T]) -> None:
+        self._subscription = source.subscribe(self._put, self._end, self._end)
+
+    def close(self) -> None:
+        if self._subscription:
+            self._subscription.dispose()
+
+    def _put(self, value: T) -> None:
+        self.values.append(value)
+        if not self.is_ready:
+            self.set_ready()
+
+    def _end(self, error: Exception | None = None) -> None:
+        self.error, self.has_ended = error, True
+        self.set_ready()

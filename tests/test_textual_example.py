@@ -5,10 +5,10 @@ import runpy
 from pathlib import Path
 
 from rxaisdk import ChatController
-from rxaisdk.testing import demo_server
+from rxaisdk.testing import ScriptedTransport, demo_server
 from rxaisdk.transports import HttpChatTransport
 
-from .helpers import until
+from .helpers import START, delta, until
 
 example = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "examples" / "textual_chat.py"))
 
@@ -30,7 +30,8 @@ async def test_it_streams_shows_progress_and_asks_for_approval():
             await pilot.pause()
             await pilot.click("#yes")
             await shown(pilot, lambda: "go to the station." in app.transcript.children[-1].source)
-            await until(chat.snapshots, lambda snapshot: snapshot.status == "ready")
+            await app.workers.wait_for_complete()
+            assert app.transcript.children[-1].source == chat.snapshot.reply.text
             assert bars == [(True, 1), (True, 2), (True, 3)]
             assert not app.bar.display
             assert app.transcript.query("MarkdownTable")
@@ -43,3 +44,13 @@ async def test_escape_stops_the_turn():
             await until(chat.snapshots, lambda snapshot: snapshot.is_streaming)
             await pilot.press("escape")
             assert chat.snapshot.last_turn_aborted
+
+
+async def test_a_failed_turn_keeps_its_text_and_shows_the_error():
+    cut = [START, delta("Hal\x1b[2J"), ConnectionResetError("[gone]")]
+    app = example["ChatApp"](ChatController(ScriptedTransport([cut])))
+    async with app.run_test() as pilot:
+        await pilot.press("h", "enter")
+        await shown(pilot, lambda: "[gone]" in app.status.content)
+        await app.workers.wait_for_complete()
+        assert app.transcript.children[-1].source == "Hal[2J"

@@ -1,24 +1,19 @@
 """A chat app in Textual. Run it with a URL, or with none to use the demo server."""
 
 import asyncio
-import json
 import sys
-from typing import ClassVar, TypedDict
+from contextlib import suppress
+from typing import ClassVar
 
 from textual.app import App
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Button, Footer, Input, Label, Markdown, ProgressBar
 
-import rxaisdk
+from rxaisdk import ApprovalDecision, ChatController, ChatError, iterate
 from rxaisdk import operators as ai
 from rxaisdk.testing import demo_server
 from rxaisdk.transports import HttpChatTransport
-
-
-class Progress(TypedDict):
-    done: int
-    total: int
 
 
 def plain(text):
@@ -35,14 +30,12 @@ class ApprovalDialog(ModalScreen[bool]):
 
     def __init__(self, approval):
         super().__init__()
-        self.question = plain(f"Run {approval.tool_name} with {json.dumps(approval.input)}?")
+        self.question = plain(f"Run {approval.tool_name} with {approval.input}?")
 
     def compose(self):
         with Vertical():
             yield Label(self.question, markup=False)
-            yield Horizontal(
-                Button("Deny", "error", id="no"), Button("Approve", "success", id="yes")
-            )
+            yield Horizontal(Button("Deny", id="no"), Button("Approve", "success", id="yes"))
 
     def on_button_pressed(self, event):
         self.dismiss(event.button.id == "yes")
@@ -54,12 +47,8 @@ class ChatApp(App):
 
     def __init__(self, chat):
         super().__init__()
-        self.chat = chat
-        self.transcript, self.bar, self.status = (
-            VerticalScroll(),
-            ProgressBar(),
-            Label(markup=False),
-        )
+        self.chat, self.transcript = chat, VerticalScroll()
+        self.bar, self.status = ProgressBar(), Label(markup=False)
 
     def compose(self):
         yield from (self.transcript, self.bar, self.status, Input(placeholder="Message"), Footer())
@@ -67,51 +56,44 @@ class ChatApp(App):
     def on_mount(self):
         self.query_one(Input).focus()
         self.transcript.anchor()
-        self.chat.data_events.pipe(ai.data_of("progress", Progress)).subscribe(self.show_progress)
-        self.chat.finishes.subscribe(lambda _: setattr(self.bar, "display", False))
-        # Textual wants its own context for a new screen, and call_later provides it.
-        self.chat.approvals.subscribe(lambda approval: self.call_later(self.ask, approval))
-        self.run_worker(self.draw())
+        self.chat.data_events.pipe(ai.data_of("progress", dict)).subscribe(self.show_progress)
 
-    async def draw(self):
-        frames = self.chat.snapshots.pipe(ai.throttle(1 / 20))
-        async for snapshot in rxaisdk.iterate(frames, latest=True):
-            self.status.update(str(snapshot.error or snapshot.status))
-            for index, message in enumerate(snapshot.messages):
-                if index == len(self.transcript.children):
-                    await self.transcript.mount(Markdown(classes=message.role, open_links=False))
-                widget = self.transcript.children[index]
-                said = (part.text for part in message.parts if isinstance(part, rxaisdk.TextUIPart))
-                text = plain("\n\n".join(said))
-                if not text.startswith(widget.source):
-                    await widget.update(text)
-                elif text != widget.source:
-                    await widget.append(text[len(widget.source) :])
+    def on_input_submitted(self, event):
+        if event.value.strip() and not self.chat.snapshot.is_streaming:
+            self.run_worker(self.converse(event.value))
+            event.input.clear()
+
+    async def converse(self, text):
+        box = Markdown(open_links=False)
+        await self.transcript.mount(Label(plain(text), markup=False, classes="user"), box)
+        await self.show(self.chat.send_text(text), box)
+        while approvals := self.chat.pending_approvals:
+            is_yes = await self.push_screen_wait(ApprovalDialog(approvals[0]))
+            decision = ApprovalDecision(approvals[0].approval_id, is_yes)
+            await self.show(self.chat.respond_to_approvals([decision]), box)
+
+    async def show(self, turn, box):
+        with suppress(ChatError):  # The status line shows it.
+            async with turn:
+                async for frame in iterate(turn.snapshots.pipe(ai.throttle(1 / 20)), latest=True):
+                    self.status.update(plain(str(frame.error or frame.status)))
+                    text = plain(frame.reply.text if frame.reply else "")
+                    if not text.startswith(box.source):
+                        await box.update(text)
+                    elif text != box.source:
+                        await box.append(text.removeprefix(box.source))
+        self.bar.display = False
 
     def show_progress(self, progress):
         self.bar.display = True
         self.bar.update(progress=progress["done"], total=progress["total"])
-
-    def ask(self, approval):
-        def answer(approved):
-            (self.chat.approve if approved else self.chat.deny)(approval)
-
-        self.push_screen(ApprovalDialog(approval), answer)
-
-    def on_input_submitted(self, event):
-        if event.value.strip():
-            self.run_worker(self.chat.send_text(event.value))
-            event.input.clear()
 
     def action_stop(self):
         self.chat.stop()
 
 
 async def main(url=None):
-    async with (
-        demo_server() as demo,
-        rxaisdk.ChatController(HttpChatTransport(url or demo)) as chat,
-    ):
+    async with demo_server() as demo, ChatController(HttpChatTransport(url or demo)) as chat:
         await ChatApp(chat).run_async()
 
 

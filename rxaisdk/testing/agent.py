@@ -11,6 +11,9 @@ Chunk = dict[str, Any]
 Script = Iterator[Chunk | float]
 """Chunks, and pauses in seconds."""
 
+_RETURN_TRIP = "Book a return trip"
+"""The one message that leads to two approvals."""
+
 _TRAINS = [
     {"departs": "08:10", "arrives": "14:55", "price": 64},
     {"departs": "09:40", "arrives": "16:20", "price": 49},
@@ -20,10 +23,10 @@ _TRAINS = [
 
 def respond(messages: list[UIMessage]) -> Script:
     last = messages[-1] if messages else UIMessage("", "user", ())
-    calls = [part for part in last.parts if isinstance(part, ToolUIPart)]
-    if calls and calls[-1].state is ToolState.APPROVAL_RESPONDED:
-        return _conclude(last.id, calls[-1])
-    return _search(len(messages))
+    answered = [call for call in last.tool_calls() if call.state is ToolState.APPROVAL_RESPONDED]
+    if answered:
+        return _conclude(last.id, answered)
+    return _search(len(messages), is_return=last.text == _RETURN_TRIP)
 
 
 def _stream(kind: str, id: str, text: str) -> Script:
@@ -42,8 +45,18 @@ def _call(id: str, name: str, arguments: dict[str, str]) -> Script:
     yield {"type": "tool-input-available", "toolCallId": id, "toolName": name, "input": arguments}
 
 
-def _search(turn: int) -> Script:
-    search, booking = f"search-{turn}", f"book-{turn}"
+def _ask_to_book(key: str, departs: str) -> Script:
+    yield from _call(f"book-{key}", "book_train", {"departs": departs})
+    yield {
+        "type": "tool-approval-request",
+        "approvalId": f"approval-{key}",
+        "toolCallId": f"book-{key}",
+        "reason": "The ticket costs €49.",
+    }
+
+
+def _search(turn: int, *, is_return: bool) -> Script:
+    search = f"search-{turn}"
     yield 0.2
     yield {"type": "start", "messageId": f"demo-{turn}", "messageMetadata": {"scripted": True}}
     yield {"type": "start-step"}
@@ -71,27 +84,31 @@ def _search(turn: int) -> Script:
     rows = "".join(f"| {t['departs']} | {t['arrives']} | €{t['price']} |\n" for t in _TRAINS)
     table = f"| Departs | Arrives | Price |\n|---|---|---|\n{rows}"
     yield from _stream("text", "t", f"I found three:\n\n{table}\nThe **09:40** is the cheapest.")
-    yield from _call(booking, "book_train", {"departs": "09:40"})
-    yield {
-        "type": "tool-approval-request",
-        "approvalId": f"approval-{turn}",
-        "toolCallId": booking,
-        "reason": "The ticket costs €49.",
-    }
+    yield from _ask_to_book(str(turn), "09:40")
+    if is_return:
+        yield from _ask_to_book(f"{turn}-back", "17:30")
     yield {"type": "finish-step"}
     yield {"type": "finish", "finishReason": "tool-calls"}
 
 
-def _conclude(message_id: str, call: ToolUIPart) -> Script:
+def _conclude(message_id: str, calls: list[ToolUIPart]) -> Script:
     yield {"type": "start", "messageId": message_id}
     yield 0.2
-    if call.approval and call.approval.approved:
-        ticket = {"ticket": "DEMO-940", "seat": "12A"}
-        yield {"type": "tool-output-available", "toolCallId": call.tool_call_id, "output": ticket}
-        text = "Booked: seat **12A** on the 09:40. It is only a demo, so do not go to the station."
-    else:
-        yield {"type": "tool-output-denied", "toolCallId": call.tool_call_id}
-        text = "Understood. I have booked nothing."
+    booked = []
+    for call in calls:
+        id = call.tool_call_id
+        if call.approval and call.approval.approved:
+            departs = "17:30" if id.endswith("-back") else "09:40"
+            booked.append(departs)
+            ticket = {"ticket": f"DEMO-{int(departs.replace(':', ''))}", "seat": "12A"}
+            yield {"type": "tool-output-available", "toolCallId": id, "output": ticket}
+        else:
+            yield {"type": "tool-output-denied", "toolCallId": id}
+    text = "Understood. I have booked nothing."
+    if booked:
+        trains = " and the ".join(booked)
+        text = f"Booked: seat **12A** on the {trains}."
+        text += " It is only a demo, so do not go to the station."
     yield {"type": "start-step"}
     yield from _stream("text", "t", text)
     yield {"type": "finish-step"}

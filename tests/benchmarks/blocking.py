@@ -1,0 +1,76 @@
+"""Streaming through `BlockingChat`, beside a plain subscriber. Both read all of the text."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from rxaisdk import ChatController
+from rxaisdk import operators as ai
+from rxaisdk.blocking import BlockingChat
+from rxaisdk.transports import HttpChatTransport
+
+from . import server, workloads
+
+
+def subscriber(transport, chats, turns, **options):
+    async def converse():
+        pieces = []
+        async with ChatController(transport) as chat:
+            chat.events.pipe(ai.text_deltas()).subscribe(pieces.append)
+            for _ in range(turns):
+                (await chat.send_text("Go", **options)).raise_for_error()
+        return len(pieces)
+
+    async def main():
+        return sum(await asyncio.gather(*(converse() for _ in range(chats))))
+
+    return asyncio.run(main())
+
+
+def blocking(transport, chats, turns, **options):
+    def converse(_):
+        pieces = []
+        with BlockingChat(transport) as chat:
+            for _ in range(turns):
+                with chat.streaming.send_text("Go", **options) as turn:
+                    for piece in turn.text:
+                        pieces.append(piece)
+        return len(pieces)
+
+    with ThreadPoolExecutor(chats) as threads:
+        return sum(threads.map(converse, range(chats)))
+
+
+def compare(name, transport, runs, chats=1, turns=1, **options):
+    """The CPU time is the whole process's, so it counts the loop's thread and the readers'."""
+    best, counts = {subscriber: [], blocking: []}, set()
+    for _ in range(runs):
+        for client, seconds in best.items():
+            began = time.process_time()
+            counts.add(client(transport, chats, turns, **options))
+            seconds.append(time.process_time() - began)
+    (tokens,) = counts
+    plain, ours = (min(seconds) / tokens * 1e6 for seconds in best.values())
+    print(f"| {name} | {plain:.1f} | {ours:.1f} | {ours / plain:.2f} |", flush=True)
+
+
+def in_memory(workload):
+    return workloads.MemoryTransport(workload.events, serializes=False)
+
+
+def report():
+    print("| µs of CPU a token | Subscriber | `BlockingChat` | Ratio |\n|---|--:|--:|--:|")
+    compare("In memory, 50 turns of 24 tokens", in_memory(workloads.text(0.003)), 9, turns=50)
+    compare("In memory, 20 turns of 400 tokens", in_memory(workloads.text(0.05)), 9, turns=20)
+    compare("In memory, 8,000 tokens", in_memory(workloads.text()), 9)
+    compare("In memory, 160,000 tokens", in_memory(workloads.text(20)), 3)
+    compare("In memory, an agent's turn", in_memory(workloads.agent()), 9)
+    with server.running() as url:
+        burst, paced = HttpChatTransport(url), HttpChatTransport(f"{url}/crowd")
+        compare("Over a socket, 80,000 tokens in a burst", burst, 3, extra_body={"scale": 10})
+        compare("Over a socket, 1 chat at 20 tokens a second", paced, 1)
+        compare("Over a socket, 50 such chats, a thread each", paced, 1, chats=50)
+
+
+if __name__ == "__main__":
+    report()

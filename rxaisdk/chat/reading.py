@@ -22,6 +22,15 @@ class Sink(Protocol):
     def feed(self) -> Callable[[bytes], None]: ...
 
 
+def divert(body: object, take: Callable[[bytes], bool]) -> None:
+    """Let `body` pass small reads straight to `take` while its reader waits, if it can.
+
+    A read that `take` returns False for comes out of the body as usual, as do all the others.
+    """
+    if hasattr(body, "divert"):
+        body.divert(take)
+
+
 class BodyReader:
     def __init__(self) -> None:
         self.has_lingered = False
@@ -47,17 +56,26 @@ class BodyReader:
                     await self._pump(chunks, sink)
             finally:
                 deadline, self._deadline = self._deadline, None
-                self.has_lingered = bool(deadline and deadline.expired())
+                is_late = bool(deadline and deadline.expired())
+                self.has_lingered = is_late and not sink.is_over
                 await close_body(chunks)
                 if chunks is not body:
                     await close_body(body)
         except Exception as error:
-            return None if self.has_lingered else as_chat_error(error)
+            return None if is_late else as_chat_error(error)
         return None
 
     async def _pump(self, body: AsyncIterable[bytes], sink: Sink) -> None:
         feed, room = sink.feed, _SLICE_BYTES
+
+        def take(data: bytes) -> bool:
+            feed(data)
+            if sink.is_over and self._deadline and not self._deadline.expired():
+                self._deadline.reschedule(0)
+            return True
+
         if not sink.is_over:
+            divert(body, take)
             async for data in body:
                 room -= len(data) or 1
                 if room > 0:

@@ -4,17 +4,13 @@ import asyncio
 from collections.abc import Mapping
 from io import BytesIO
 from ssl import SSLContext
-from time import monotonic
-from typing import Self
 
 import aiohttp
 
 from ..chat import ChatResponse
 from ..chat.http_form import BodySource, HeaderSource
-from ..protocol import ChatError
 from .endpoint import Endpoint
-from .idle import IdleTimer
-from .loops import Share
+from .http_body import HttpBody
 from .network import (
     MAX_HEADER_BYTES,
     NETWORK_ERRORS,
@@ -89,7 +85,7 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
             if share:
                 await share.release()
             raise
-        reads = _Body(response, target, self._timeout.sock_read, share)
+        reads = HttpBody(response, target, self._timeout.sock_read, share)
         sent = {} if share else response.request_info.headers
         return Answer(
             ChatResponse(response.status, response.headers, reads),
@@ -156,61 +152,3 @@ class _Upload(aiohttp.BytesIOPayload):
             self.stalled = isinstance(error, TimeoutError)
             abort(self.transport)
             raise
-
-
-class _Body:
-    """A response's bytes. Each token passes here, so a read does as little as it can."""
-
-    __slots__ = ("_content", "_error", "_idle", "_response", "_share", "_target")
-
-    def __init__(
-        self,
-        response: aiohttp.ClientResponse,
-        target: Endpoint,
-        idle_timeout: float | None,
-        share: Share[aiohttp.ClientSession] | None,
-    ) -> None:
-        self._response = response
-        self._content = content = response.content
-        self._target = target
-        self._share = share
-        self._error: ChatError | None = None
-        self._idle = IdleTimer(
-            idle_timeout, lambda: content.set_exception(silence(target, idle_timeout))
-        )
-        if response.connection and (protocol := response.connection.protocol) is not None:
-            protocol.read_timeout = None  # aiohttp would set a new timer at each read.
-            protocol.start_timeout()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> bytes:
-        idle = self._idle
-        idle.waiting_since = monotonic()
-        try:
-            data = await self._content.readany()
-        except Exception as error:
-            data = self._rest(error)
-        finally:
-            idle.waiting_since = None
-        if data:
-            return data
-        await self.aclose()
-        raise self._error or StopAsyncIteration
-
-    def _rest(self, error: Exception) -> bytes:
-        """What had arrived before `error`, which aiohttp raises ahead of its buffer."""
-        if self._error is None:
-            self._error = error if isinstance(error, ChatError) else failure(self._target, error)
-        self._content.set_exception(None)  # type: ignore[arg-type]
-        data = self._content.read_nowait()
-        self._content.set_exception(error)
-        return data
-
-    async def aclose(self) -> None:
-        self._idle.cancel()
-        self._response.release()  # This closes the connection, unless it was read to its end.
-        share, self._share = self._share, None
-        if share:
-            await share.release()

@@ -1,11 +1,12 @@
 """Masking credentials in what a server says went wrong: it quotes the token that it refuses."""
 
 import re
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
+from ..chat.reading import divert
 from ..chat.transport import close_body
 from ..protocol import ChatError
 from ..protocol.model.json_text import loads
@@ -36,7 +37,7 @@ class Secrets:
         """Bytes that hold none of these hold no secret, however it is escaped."""
 
     def may_be_in(self, data: bytes) -> bool:
-        return any(data.find(mark) >= 0 for mark in self.marks)
+        return any(map(data.__contains__, self.marks))
 
     def mask(self, data: bytes) -> bytes:
         return self._pattern.sub(b"***", data) if self.may_be_in(data) else data
@@ -108,15 +109,15 @@ class MaskedBody:
                 if self._held:
                     return self._mask(self._take(len(self._held)))
                 raise
-            if self._is_clear and data.endswith(b"\n\n"):
-                for mark in self._secrets.marks:
-                    if data.find(mark) >= 0:
-                        break
-                else:
-                    return data
-            if data := self._feed(data):
+            if self._may_pass(data) or (data := self._feed(data)):
                 return data
         raise self._end
+
+    def divert(self, take: Callable[[bytes], bool]) -> None:
+        divert(self._body, lambda data: self._may_pass(data) and take(data))
+
+    def _may_pass(self, data: bytes) -> bool:
+        return self._is_clear and data.endswith(b"\n\n") and not self._secrets.may_be_in(data)
 
     async def aclose(self) -> None:
         await close_body(self._body)

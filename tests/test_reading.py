@@ -89,7 +89,7 @@ async def test_what_use_chat_reads_is_read_with_no_option(name, strictly):
 def test_an_end_with_no_finish(chunks, is_clean):
     if is_clean:
         assert read_message(sse(*chunks)).parts
-    with pytest.raises(ChatError, match="no `finish`|no event"):
+    with pytest.raises(ChatError, match=r"no `finish`|no event"):
         read_message(sse(*chunks), require_finish=is_clean)
 
 

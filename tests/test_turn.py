@@ -1,8 +1,8 @@
 """A turn in hand."""
 
 import asyncio
-import gc
 import threading
+import weakref
 
 import pytest
 
@@ -130,15 +130,26 @@ async def test_a_turn_that_can_never_begin_says_so():
 
 async def test_a_plain_await_keeps_no_events():
     wire = Wire()
+    chat = ChatController(wire)
+    heard = collect(chat.data_events.map(weakref.ref))
 
     async def send():
-        await ChatController(wire).send_text("Hi")
+        await chat.send_text("Hi")
 
     task = asyncio.create_task(send())
-    await wire.write(*[delta("unheld")] * 50)
-    assert sum(getattr(type(o), "type", 0) == "text-delta" for o in gc.get_objects()) < 50
-    await wire.write(FINISH, end=True)
+    await wire.write(delta("a"), *[data("frame", n, transient=True) for n in range(9)], FINISH)
+    assert [event() for event in heard] == [None] * 9
+    await wire.write(end=True)
     await task
+
+
+async def test_a_late_subscriber_gets_the_very_events():
+    signed = delta("c") | {"providerMetadata": {"acme": {}}}
+    chunks = [delta("a"), delta("b"), signed, delta("d"), delta("e", "u"), delta("f", "u"), FINISH]
+    chat, _ = scripted(chunks)
+    heard, turn = collect(chat.events), chat.send_text("Hi")
+    await turn
+    assert collect(turn.events) == heard
 
 
 async def test_a_turn_works_from_another_loop():

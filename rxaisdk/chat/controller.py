@@ -36,7 +36,7 @@ from .course import Course, MakeCommand, at_home
 from .delivery import Channel
 from .holding import refuse_deadlock
 from .inputs import ApprovalDecision, Command, Ticket, Waiter
-from .outgoing import Attachment, as_message, text_parts
+from .outgoing import Attachment, as_message, text_message
 from .pipeline import Pipeline
 from .state import ChatFinishDetails, ChatState, Predicate, Settings
 from .tools import ClientTool
@@ -206,7 +206,7 @@ class ChatController:
         """
 
         def make(ticket: Callable[[], Ticket]) -> Command:
-            message = as_message(text_parts(text, files), self._new_id, metadata=metadata)
+            message = text_message(text, self._new_id, files, metadata)
             return _sending(message, message_id, ticket())
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
@@ -262,7 +262,7 @@ class ChatController:
         """
 
         def make(ticket: Callable[[], Ticket]) -> Command:
-            message = as_message(text_parts(user_text), self._new_id) if user_text else None
+            message = text_message(user_text, self._new_id) if user_text else None
             return inputs.Respond(tuple(decisions), ticket(), message)
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))

@@ -2,20 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import reduce
 from typing import Any, TypeVar
 
-from ..operators.metrics import Stopwatch, TurnMetrics
+from ..operators.metrics import TurnMetrics
 from ..protocol import (
     ChatSnapshot,
     UIMessage,
     UIStreamEvent,
-    apply_event,
 )
 from ..protocol.model.snapshot import has_reply, looks_different, reply_of
 from .delivery import Channel
 from .inputs import Abandon, Command, Send, Sent, ToolReported, Waiter
 from .pipeline import Pipeline
+from .turn_log import TurnLog
 
 T = TypeVar("T")
 
@@ -39,13 +38,11 @@ class Course:
         self.failure: BaseException | None = None
         """Misuse, or what interrupted the turn: raised to whoever awaits it."""
         self.latest: ChatSnapshot | None = None
-        self.events: Channel[UIStreamEvent] = Channel(pipeline.blame, self._events_so_far)
+        self._log = TurnLog()
+        self.events: Channel[UIStreamEvent] = Channel(pipeline.blame, self._log.events)
         self.snapshots = Channel(pipeline.blame, lambda: [self.latest] if self.latest else [])
         self._make: MakeCommand | None = make
         self._is_unsent = False
-        self._log: list[UIStreamEvent | Sent] = []
-        self._times: list[float] = []
-        self._tool_seconds: dict[str, float] = {}
         self._ended_at: float | None = None
         self._futures: list[asyncio.Future[None]] = []
 
@@ -93,11 +90,10 @@ class Course:
             self.pipeline.snapshots.listen(self._on_snapshot)
 
     def on_sent(self, sent: Sent) -> None:
-        self._log.append(sent)
-        self._times.append(sent.time)
+        self._log.add(sent, sent.time)
 
     def on_tool(self, report: ToolReported) -> None:
-        self._tool_seconds[report.result.tool_call_id] = report.seconds
+        self._log.client_tools[report.result.tool_call_id] = report.seconds
 
     def leave(self) -> None:
         self.pipeline.events.forget(self._on_event)
@@ -123,8 +119,7 @@ class Course:
                 future.set_result(None)
 
     def _on_event(self, event: UIStreamEvent) -> None:
-        self._log.append(event)
-        self._times.append(self._clock())
+        self._log.add(event, self._clock())
         if self.events.listeners:
             self.events.emit(event)
 
@@ -135,9 +130,6 @@ class Course:
 
     # What it has seen
 
-    def _events_so_far(self) -> list[UIStreamEvent]:
-        return [item for item in self._log if not isinstance(item, Sent)]
-
     def reply(self) -> UIMessage | None:
         snapshot = self.latest
         return (
@@ -145,27 +137,8 @@ class Course:
         )
 
     def metrics(self) -> TurnMetrics:
-        watch, paused = Stopwatch(self._tool_seconds), 0.0
-        for item, time in zip(self._log, self._times, strict=False):
-            if isinstance(item, Sent):
-                paused += item.pause
-                watch.request(time - paused)
-            else:
-                watch.event(item, time - paused)
-        # A turn that went well is over at its last event. The wait for the close is not its time.
         is_cut = self.latest and (self.latest.error or self.latest.last_turn_aborted)
-        return watch.metrics(self._ended_at - paused if self._ended_at and is_cut else None)
+        return self._log.metrics(self._ended_at if is_cut else None)
 
     def metadata(self) -> tuple[Any, ...]:
-        responses: list[list[UIStreamEvent]] = [[]]
-        for item in self._log:
-            if isinstance(item, Sent):
-                responses += [] if item.is_resume else [[]]
-            elif getattr(item, "message_metadata", None) is not None:
-                responses[-1].append(item)
-        merge = self.pipeline.state.settings.rules.merge_metadata
-        return tuple(
-            reply_of(reduce(lambda s, e: apply_event(s, e, merge), events, ChatSnapshot())).metadata
-            for events in responses
-            if events
-        )
+        return self._log.metadata(self.pipeline.state.settings.rules.merge_metadata)

@@ -10,13 +10,17 @@ from ..protocol.model.value import sealed
 Attachment = FileUIPart | str | os.PathLike[str]
 
 
-def text_parts(text: str, files: Iterable[Attachment] = ()) -> list[UIPart]:
+def text_message(
+    text: str, new_id: Callable[[], str], files: Iterable[Attachment] = (), metadata: Any = None
+) -> UIMessage:
     if not isinstance(text, str):
         raise TypeError(f"text must be a str, not {type(text).__name__}")
     if isinstance(files, (str, bytes)):
         raise TypeError("files must be a list of paths or of FileUIPart")
     parts: list[UIPart] = [_file_part(file) for file in files]
-    return [*parts, TextUIPart(text)] if text or not parts else parts
+    if text or not parts:
+        parts.append(TextUIPart(text))
+    return UIMessage(new_id(), "user", parts, metadata)
 
 
 def as_message(
@@ -26,8 +30,8 @@ def as_message(
     metadata: Any = None,
 ) -> UIMessage:
     if isinstance(content, str):
-        content = text_parts(content, files)
-    elif files or (metadata is not None and isinstance(content, UIMessage)):
+        return text_message(content, new_id, files, metadata)
+    if files or (metadata is not None and isinstance(content, UIMessage)):
         raise TypeError("`files` and `metadata` go with a text: put them in the message")
     if not isinstance(content, UIMessage):
         content = UIMessage(new_id(), "user", content, metadata)
@@ -40,4 +44,4 @@ def as_message(
 def _file_part(file: Attachment) -> FileUIPart:
     if isinstance(file, bytes):
         raise TypeError("give bytes their media type with FileUIPart.from_bytes(content, type)")
-    return file if isinstance(file, FileUIPart) else FileUIPart.from_path(file)
+    return sealed(file) if isinstance(file, FileUIPart) else FileUIPart.from_path(file)

@@ -44,7 +44,7 @@ class Pipeline(Observer[Step]):
         self.state, self.snapshot = chat, chat.snapshot
         self.is_reducing = False
         """The reducer is in the user's `merge_metadata`, so commands must wait."""
-        self.snapshots = Channel[ChatSnapshot](self.blame, lambda: [self._shown])
+        self.snapshots: Channel[ChatSnapshot] = Channel(self.blame, lambda: [self._shown])
         self.events: Channel[UIStreamEvent] = Channel(self.blame)
         self.data_events: Channel[DataEvent] = Channel(self.blame)
         self._open = OpenApprovals()

@@ -97,11 +97,13 @@ def proceed(chat: ChatState, *, is_wanted: bool = False, may_ask: bool = True) -
     """
     if chat.in_turn and run_tools(chat):
         return True
-    if chat.phase is not Phase.CUT and not awaits_approval(chat.snapshot):
+    asks = may_ask and chat.phase is not Phase.HELD and chat.settings.send_automatically_when
+    may_go_on = (is_wanted or chat.owed or asks) and chat.phase is not Phase.CUT
+    if may_go_on and not awaits_approval(chat.snapshot):
         if is_wanted or (chat.owed and has_unsent_answers(chat)):
             if run_tools(chat) or (not lacks_output(chat.snapshot) and _resend(chat)):
                 return True
-        elif may_ask and chat.phase is not Phase.HELD and chat.settings.send_automatically_when:
+        elif asks:
             chat.job = Ask(chat.snapshot.messages)
             chat.effects.append(chat.job)
             return True

@@ -18,7 +18,7 @@ from .json_values import copy_json, freeze
 from .text import excerpt
 from .tolerance import tolerate
 from .user_types import exactly
-from .value import NO_EXTRA, Value, holds_json, new, value, without_none
+from .value import NO_EXTRA, Value, holds_json, new, set_state, value, without_none
 
 W = TypeVar("W", bound="WireValue")
 
@@ -90,7 +90,8 @@ def _camel(name: str) -> str:
 Problems = tuple[tuple[str, str], ...]
 """Each is a path and what is wrong there."""
 
-_UNKNOWN_KEY: tuple[Any, Any, int] = (None, None, 0)
+_UNKNOWN_KEY: tuple[Any, Any] = (None, None)
+_ABSENT = object()
 
 
 class FieldError(ValueError):
@@ -118,7 +119,7 @@ def invalid(what: str, error: ValueError) -> ChatProtocolError:
 
 
 class _Reader:
-    """Reads one wire class. It takes `data` without the `type` that chose the class."""
+    """Reads one wire class. It uses up `data`, which lacks the `type` that chose the class."""
 
     def __init__(self, cls: type[WireValue]) -> None:
         self._cls = cls
@@ -126,46 +127,44 @@ class _Reader:
         self._required = {
             key: name for name, (key, is_required) in _keys(cls).items() if is_required
         }
-        self._required_count = len(self._required)
-        # For each key: the field's name, its type, and 1 if it is required.
-        self._table: dict[str, tuple[Any, Any, int]] = {
-            key: (name, without_none(self._fields[name].type), int(is_required))
-            for name, (key, is_required) in _keys(cls).items()
+        # For each key: the field's name and its type.
+        self._table = {
+            key: (name, without_none(self._fields[name].type))
+            for name, (key, _) in _keys(cls).items()
         }
+        self._usual = [(key, *self._table[key]) for key in self._required]
 
     def read(self, data: dict[str, Any]) -> Any:
         instance = new(self._cls)
-        state, table, missing = instance.__dict__, self._table, self._required_count
+        state: dict[str, Any] = {}
+        set_state(instance, state)
         problems: Problems = ()
-        for key in data:
-            item = data[key]
-            try:
-                name, annotation, is_required = table[key]
-            except KeyError:
-                name, annotation, is_required = _UNKNOWN_KEY
-            missing -= is_required
+        for key, name, annotation in self._usual:
+            item = data.pop(key, _ABSENT)
             if type(item) is annotation:
                 state[name] = item
-            elif annotation is Any and item is not None:
-                state[name] = freeze(item)
+            elif item is _ABSENT:
+                problems += self._fill_in(state, key, data)
             else:
                 problems += self._convert(state, key, item)
-        if missing or problems or "extra" in state:
-            for key in self._required:
-                problems += () if key in data else self._fill_in(state, key)
-            if problems:
-                raise FieldError(problems)
+        if data:
+            for key, item in data.items():
+                problems += self._convert(state, key, item)
             if "extra" in state:
                 state["extra"] = freeze(state["extra"])
+        if problems:
+            raise FieldError(problems)
         return instance
 
     def _convert(self, state: dict[str, Any], key: str, item: Any) -> Problems:
-        name, annotation, is_required = self._table.get(key, _UNKNOWN_KEY)
-        if name is None or (item is None and "keeps_null" in self._fields[name].metadata):
+        name, annotation = self._table.get(key, _UNKNOWN_KEY)
+        if type(item) is annotation:
+            state[name] = item
+        elif name is None or (item is None and "keeps_null" in self._fields[name].metadata):
             state.setdefault("extra", {})[key] = item
         elif annotation is Any:
-            state[name] = None
-        elif item is None and not is_required:
+            state[name] = freeze(item)
+        elif item is None and key not in self._required:
             tolerate(f"`{key}` is null", "Leave the key out (in pydantic: exclude_none=True).")
         else:
             try:
@@ -174,12 +173,12 @@ class _Reader:
                 return _problems_at(f".{key}", error)
         return ()
 
-    def _fill_in(self, state: dict[str, Any], key: str) -> Problems:
-        name, extra = self._required[key], state.get("extra", {})
+    def _fill_in(self, state: dict[str, Any], key: str, data: dict[str, Any]) -> Problems:
+        name = self._required[key]
         aliases = self._cls._aliases.get(key, ())
-        if alias := next((each for each in aliases if type(extra.get(each)) is str), None):
+        if alias := next((each for each in aliases if type(data.get(each)) is str), None):
             tolerate(f"`{alias}` stands in place of `{key}`", f"Rename it to `{key}`.")
-            state[name] = extra.pop(alias)
+            state[name] = data.pop(alias)
         elif self._fields[name].type is Any:
             tolerate(f"`{key}` is missing", f'Send `"{key}": null` when there is no value.')
             state[name] = None

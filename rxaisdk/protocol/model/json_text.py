@@ -17,29 +17,30 @@ def _non_finite(literal: str) -> None:
     tolerate(f"`{literal}` is not JSON", "Send null, or serialize with allow_nan=False.")
 
 
-# The standard library, because faster parsers reject the lone surrogates of JavaScript servers.
 _decoder = json.JSONDecoder(parse_constant=_non_finite)
-_scan = _decoder.scan_once  # type: ignore[attr-defined]
 
 
 def loads(text: str, max_depth: int = DEFAULT_LIMITS.max_depth) -> Any:
     """Parse JSON, with NaN and Infinity as null. Raises ValueError or ChatLimitError."""
-    text = text.strip(" \t\r\n")
     try:
-        parsed, end = _scan(text, 0)
-    except StopIteration as stop:
-        raise json.JSONDecodeError("Expecting value", text, stop.value) from None
-    except RecursionError:
-        raise _too_deep(max_depth) from None
-    if end != len(text):
-        raise json.JSONDecodeError("Extra data", text, end)
+        parsed = jiter.from_json(text.encode(), allow_inf_nan=False)
+    except ValueError:
+        parsed = _loads_leniently(text, max_depth)
     if (
-        end > max_depth
+        len(text) > max_depth
         and text.count("[") + text.count("{") > max_depth
         and any(depth > max_depth for depth, _ in enumerate(levels(parsed), 1))
     ):
         raise _too_deep(max_depth)
     return parsed
+
+
+def _loads_leniently(text: str, max_depth: int) -> Any:
+    """The standard library is slower, but takes the lone surrogates of JavaScript servers."""
+    try:
+        return _decoder.decode(text)
+    except RecursionError:
+        raise _too_deep(max_depth) from None
 
 
 def _too_deep(max_depth: int) -> ChatLimitError:

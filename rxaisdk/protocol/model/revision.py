@@ -33,8 +33,9 @@ class Revision:
     def _edit(self) -> Any:
         if count := self.count:
             growing = self.edit
-            part = new(type(growing))
-            set_state(part, {**growing.__dict__, "_count": count})
+            part, state = new(type(growing)), growing.__dict__.copy()
+            state["_count"] = count
+            set_state(part, state)
             self.edit, self.count = part, 0
         return self.edit
 
@@ -50,25 +51,36 @@ class Revision:
     def message(self) -> UIMessage:
         message = self.built
         if message is None:
-            edits, base = [self], self.base
-            while isinstance(base, Revision):
-                edits.append(base)
-                base = base.base
-            state = base.__dict__.copy()
-            parts = list(state["parts"])
-            while edits:
-                revision = edits.pop()
-                index, edit = revision.index, revision._edit()
-                if index == HEAD:
-                    state |= edit
-                elif edit is None:
-                    del parts[index:]
-                elif index < len(parts):
-                    parts[index] = edit
-                else:
-                    parts.append(edit)
-            state["parts"] = tuple(parts)
+            base = self.base
+            if type(base) is UIMessage and self.count and self.index < len(base.parts):
+                # One part has grown, which is what a reader of each snapshot meets.
+                state = base.__dict__.copy()
+                parts = [*state["parts"]]
+                parts[self.index] = self._edit()
+                state["parts"] = tuple(parts)
+            else:
+                state = self._replay()
             message = new(UIMessage)
             set_state(message, state)
             self.built = message
         return message
+
+    def _replay(self) -> dict[str, Any]:
+        edits, base = [self], self.base
+        while isinstance(base, Revision):
+            edits.append(base)
+            base = base.base
+        state = base.__dict__.copy()
+        parts = list(base.parts)
+        for revision in reversed(edits):
+            index, edit = revision.index, revision._edit()
+            if index == HEAD:
+                state |= edit
+            elif edit is None:
+                del parts[index:]
+            elif index < len(parts):
+                parts[index] = edit
+            else:
+                parts.append(edit)
+        state["parts"] = tuple(parts)
+        return state

@@ -121,7 +121,9 @@ class ChatSnapshot:
             frame, reply = self._frame, self._reply
             messages = frame.history
             if reply is not frame.blank:
-                messages += (reply.message(),) + frame.later  # noqa: RUF005  (a star is slower)
+                messages += (reply.message(),)
+                if frame.later:
+                    messages += frame.later
             self._messages = messages
         return messages
 

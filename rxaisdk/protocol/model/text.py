@@ -55,7 +55,7 @@ class TextBuffer:
         if known != count:
             if known > count:
                 known, text, held = 0, "", ""
-            more = "".join(self.pieces[known:count])
+            more = self.pieces[known] if count == known + 1 else "".join(self.pieces[known:count])
             if held or not more.isascii():
                 more, held = rejoin(held, more, self._errors)
             text += more

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping
-from operator import is_
+from operator import attrgetter, is_
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Union, get_args, get_origin
 
@@ -45,7 +45,8 @@ def _value(cls: Any) -> Any:
     for field in attrs.fields(cls):
         if field.default is not attrs.NOTHING:
             setattr(cls, field.name, field.default)
-    cls._string_fields = [f.name for f in attrs.fields(cls) if f.type in (str, str | None)]
+    names = [field.name for field in attrs.fields(cls) if field.type in (str, str | None)]
+    cls._strings = staticmethod(attrgetter("__class__", *names))
     return cls
 
 
@@ -61,7 +62,7 @@ class Value:
     """Equality, hashing, repr and pickling. Shared, since generating them slows the import."""
 
     __attrs_attrs__: ClassVar[Any]
-    _string_fields: ClassVar[list[str]]
+    _strings: ClassVar[Callable[[Any], Any]]
 
     def _field(self, name: str) -> Any:
         """As `getattr`, but never a copy."""
@@ -81,7 +82,7 @@ class Value:
 
     def __hash__(self) -> int:
         # JSON cannot be hashed, and the strings tell values apart well enough.
-        return hash((type(self), *[getattr(self, name) for name in self._string_fields]))
+        return hash(type(self)._strings(self))
 
     def __repr__(self) -> str:
         fields = attrs.fields_dict(type(self))

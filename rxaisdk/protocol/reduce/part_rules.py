@@ -44,9 +44,10 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
     if event.provider_metadata is not None:
         draft.put(index, changed(draft.parts[index], provider_metadata=event.provider_metadata))
     if delta := event.delta:
-        if index not in draft.pieces:
+        pieces = draft.pieces.get(index)
+        if pieces is None:
             draft.put(index, streaming(draft.parts[index], "text", errors="replace"))
-        pieces = draft.pieces[index]
+            pieces = draft.pieces[index]
         pieces.append(delta)
         draft.record(index, draft.parts[index], len(pieces))
 

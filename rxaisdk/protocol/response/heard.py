@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -29,20 +29,19 @@ _DELTA_FIELDS: dict[type, tuple[str, str]] = {
 _id_and_text = {kind: attrgetter(*fields) for kind, fields in _DELTA_FIELDS.items()}.get
 
 
+_TELLING: dict[type, Callable[[Any], Hashable]] = {
+    DataEvent: lambda event: (event.name, event.id, repr(event.data)),
+    ToolOutputAvailableEvent: lambda e: (e.tool_call_id, e.preliminary and repr(e.output)),
+    MessageMetadataEvent: lambda event: repr(event.message_metadata),
+    AppendPartEvent: attrgetter("part"),
+    StartEvent: type,  # With or without its id.
+}
+"""What tells an event from others of its type, where the strings that its hash covers do not."""
+
+
 def _mark(event: UIStreamEvent) -> int:
-    """A number that tells `event` from others in its response. A value's hash omits its JSON."""
-    match event:
-        case DataEvent():
-            return hash((event.name, event.id, repr(event.data)))
-        case ToolOutputAvailableEvent(preliminary=True):
-            return hash((event.tool_call_id, repr(event.output)))
-        case MessageMetadataEvent():
-            return hash(repr(event.message_metadata))
-        case AppendPartEvent():
-            return hash(event.part)
-        case StartEvent():
-            return 0  # With or without its id.
-    return hash(event)
+    telling = _TELLING.get(type(event))
+    return hash(telling(event) if telling else event)
 
 
 class Heard:

@@ -153,7 +153,8 @@ class EventParser:
                 self.count += 1
                 self.text = data
                 try:
-                    event = read_event(loads(data, self._max_depth))
+                    is_done = data == "[DONE]"
+                    event = DoneEvent() if is_done else read_event(loads(data, self._max_depth))
                     if type(event) is UnknownStreamEvent and self.count == 1:
                         refuse_provider_stream(event.type, data)
                 except ValueError as error:
@@ -212,8 +213,7 @@ class EventParser:
 
     def _read_non_json(self, data: str, problem: str) -> None:
         if data.strip() == DoneEvent.type:
-            if data != DoneEvent.type:
-                tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
+            tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
             return self.emit(DoneEvent())
         if not data.strip():
             if not self._at_end:

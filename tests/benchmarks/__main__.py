@@ -1,11 +1,13 @@
-"""python -m tests.benchmarks [peer] [growth] [scale] [interfaces]"""
+"""python -m tests.benchmarks [SECTION ...]"""
 
 import importlib
 import sys
 
 SECTIONS = {
+    "sockets": ("sockets", "report"),
     "peer": ("peer", "compare"),
-    "growth": ("peer", "growth"),
+    "growth": ("growth", "report"),
+    "fairness": ("fairness", "report"),
     "scale": ("scale", "report"),
     "interfaces": ("interfaces", "report"),
 }

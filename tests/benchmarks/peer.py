@@ -1,4 +1,4 @@
-"""ChatController against the TypeScript client, and against itself at ten times the size."""
+"""ChatController against the TypeScript client, in memory."""
 
 import asyncio
 import gc
@@ -66,10 +66,3 @@ def compare():
             figures = f"{peer:.1f} | {micros:.1f} | {peer / micros:.1f}"
             print(f"| {workload.name} | {subscriber} | {figures} |")
     print(f"\nCPython {platform.python_version()}, Node {version}")
-
-
-def growth():
-    print("| Workload | µs | µs at ten times the size | Growth |\n|---|--:|--:|--:|")
-    for make in workloads.ALL:
-        (small, _), (large, _) = ours(make(), runs=9), ours(make(10), runs=5)
-        print(f"| {make().name} | {small:.1f} | {large:.1f} | {large / small:.2f} |")

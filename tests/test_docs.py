@@ -11,7 +11,11 @@ from pathlib import Path
 
 import pytest
 
+import rxaisdk
 from rxaisdk.testing import demo_server
+from rxaisdk.transports import HttpChatTransport
+
+from .sockets import RawServer, response
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,3 +68,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
             ]
+
+
+async def test_the_recipes_for_use_completion_and_use_object_work():
+    scope = {"rxaisdk": rxaisdk, "ai": rxaisdk.operators, "HttpChatTransport": HttpChatTransport}
+    for block in blocks(ROOT / "docs" / "operators.md", "python")[-2:]:
+        exec(block, scope)
+    plain = response(b'{"city": "Oslo"}', headers={"content-type": "text/plain"})
+    async with RawServer.answering(response(), plain) as server:
+        assert await scope["complete"](server.url, "Hi") == "Fine"
+        assert [each async for each in scope["objects"](server.url, [1])] == [{"city": "Oslo"}]
+    assert [request.body for request in server.requests] == [b'{"prompt":"Hi"}', b"[1]"]

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from ..chat import ChatTransport
 from ..protocol.model.text import excerpt
 from ..recording import Exchange, Recording, RecordingError, RecordingTransport
+from ..recording.source import MAX_BYTES
 from .inputs import UsageError, name_of, reading
 from .outputs import note
 from .transcripts import add_messages_argument
@@ -32,11 +33,22 @@ def recorded(transport: ChatTransport, arguments: Namespace) -> ChatTransport:
 def add_load_arguments(parser: ArgumentParser) -> None:
     add_messages_argument(parser)
     parser.add_argument("--chat", metavar="ID", help="of a file with several chats, take this one")
+    parser.add_argument(
+        "--max-bytes",
+        type=int,
+        default=MAX_BYTES,
+        metavar="N",
+        help=f"the most of a file's chats to hold in memory (default: {MAX_BYTES})",
+    )
 
 
 def load(path: str, arguments: Namespace) -> Recording:
     """The recording in a file, or in stdin for `-`. If it has several chats, they are listed."""
-    options = {"messages": arguments.messages, "chat": arguments.chat}
+    options = {
+        "messages": arguments.messages,
+        "chat": arguments.chat,
+        "max_bytes": arguments.max_bytes,
+    }
     try:
         with reading(path):
             if path == "-":

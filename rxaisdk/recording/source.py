@@ -52,7 +52,7 @@ class Budget:
 
 def _past(subject: str, limit: int) -> RecordingError:
     size = f"{limit // 2**20:,} MiB" if limit % 2**20 == 0 else f"{limit:,} bytes"
-    return RecordingError(f"{subject} over the limit of {size} (`max_bytes` of Recording.load)")
+    return RecordingError(f"{subject} over the limit of {size} (raise `max_bytes`, or --max-bytes)")
 
 
 class Source(io.RawIOBase):

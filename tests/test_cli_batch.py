@@ -160,7 +160,7 @@ async def test_a_text_file_may_have_json_for_prompts(batch, route):
     [
         ("p.txt", "\n \n", "has no prompts"),
         ("p.txt", "Hi".encode("utf-16"), "not UTF-8"),
-        ("p.txt", "Hi".encode("utf-16-le"), "not UTF-8"),
+        ("p.txt", "Hi".encode("utf-16-le"), "line 1: a NUL byte"),
         ("p.txt", 'Title\n{"prompt": "Hi"}', "line 2: it is JSON"),
         ("p.csv", "id,prompt\n1,Hi", "is a table"),
         ("p.json", '[\n{"prompt": "Hi"}\n]', "line 1: '[' is not JSON"),

@@ -120,7 +120,7 @@ def _lines(path: str) -> Iterator[tuple[int, str]]:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_BYTES), ""), 1):
                 if "\0" in line:
-                    raise UnicodeError
+                    raise UsageError(f"{name}, line {number}: a NUL byte; save it as UTF-8 text")
                 if len(line) == MAX_TEXT_BYTES:
                     limit = f"{MAX_TEXT_BYTES // 2**20} MiB"
                     raise UsageError(f"{name}, line {number}: it is past the limit of {limit}")

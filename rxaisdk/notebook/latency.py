@@ -83,7 +83,7 @@ def _shares(axes: "Axes", title: str, series: Sequence[tuple[list[float], str]])
             shares = numpy.linspace(0, 1, min(len(times), _MOST_POINTS) + 1)
             marked = 0.5, 0.9, 0.99
             found = numpy.quantile(times, [*shares, *marked], method="inverted_cdf")
-            axes.step(found[:-3], shares, where="pre", color=colour)
+            axes.step(found[:-3], shares, where="post", color=colour)
             axes.plot(found[-3:], marked, "o", color=colour, markersize=4)
             spans.append((found[-3], found[-4]))
     axes.set_yticks([0, 0.5, 0.9, 0.99], ["0", "p50", "p90", "p99"])
@@ -109,7 +109,8 @@ def _by_tool(axes: "Axes", runs: Sequence[_Run]) -> None:
                 axes.barh(y, median, height * 0.9, color=run.colour, alpha=0.55)
                 axes.plot([median, p90], [y, y], color=run.colour, marker="|", markevery=[1])
                 spans.append((median, p90))
-    axes.set_yticks(range(len(names)), [excerpt(name, 22) for name in names], parse_math=False)
+    labels = [excerpt(name, 32) for name in names]
+    axes.set_yticks(range(len(names)), labels, parse_math=False, size=9)
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     some = f", top {len(names)} of {len(totals)}" * (len(totals) > len(names))
     _finish(axes, f"Time by tool, p50 to p90{some}", spans)

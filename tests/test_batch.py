@@ -183,6 +183,24 @@ async def test_prompts_that_raise_let_the_running_chats_end_first(is_async):
     assert seen == ["Re: a", "Re: b"]
 
 
+async def test_prompts_that_wait_on_something_cancelled_end_the_batch():
+    async def prompts():
+        yield "Hi"
+        raise asyncio.CancelledError
+
+    first, end = await run_batch(echo(), prompts()).materialize().to_list()
+    assert (first.value.reply.text, type(end.exception)) == ("Re: Hi", asyncio.CancelledError)
+
+
+async def test_disposing_cancels_an_approve_that_is_waiting():
+    answer, seen = asyncio.get_running_loop().create_future(), []
+    batch = run_batch(ScriptedTransport([ASKING]), ["Hi"], approve=lambda _: answer)
+    with batch.subscribe(seen.append, seen.append):
+        await settle()
+    await settle()
+    assert (answer.cancelled(), seen) == (True, [])
+
+
 async def test_results_come_while_async_prompts_wait():
     queue = asyncio.Queue()
 

@@ -325,6 +325,7 @@ async def test_a_terminal_gets_a_bar_and_then_a_table_in_which_server_text_stays
     (tmp_path / "p.jsonl").write_text(jsonl({"prompt": evil}, {"prompt": "hold"}))
     async with terminal("batch", route.url, "p.jsonl") as screen:
         await screen.expect("1/2")
+        await screen.expect("1 failed: fail [bold]")
         route.released.set()
         for wanted in "p99", "time to first token", "Throughput", "fail [bold]�]0;title� next":
             await screen.expect(wanted)

@@ -1,6 +1,5 @@
 """Seeing one prompt through an ordinary chat."""
 
-import asyncio
 import inspect
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 from ..chat import ApprovalDecision, ChatController, ChatTransport, Turn
 from ..chat.controller import random_id
+from ..chat.delivery import HARMLESS
 from ..chat.transport import as_chat_error
 from ..operators.metrics import TurnMetrics
 from ..protocol import (
@@ -24,6 +24,7 @@ from ..protocol import (
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.model.snapshot import exchange_start
 from ..protocol.model.text import excerpt
+from .pool import raise_if_cancelled
 from .prompts import Prompt, Question, questions_of
 from .result import BatchResult
 
@@ -51,7 +52,8 @@ class Conversation:
                     await self._ask(chat, question)
                     if self._snapshot.pending_approvals:
                         break
-        except Exception as failure:
+        except HARMLESS as failure:
+            raise_if_cancelled()
             # Without the traceback, whose frames would keep the chat for as long as the result.
             error = as_chat_error(failure, "the chat").with_traceback(None)
         return BatchResult(
@@ -118,9 +120,8 @@ async def _decide(approve: Approve, approval: PendingApproval) -> ApprovalDecisi
     try:
         given = approve(approval)
         answer = await given if inspect.isawaitable(given) else given
-    except (Exception, asyncio.CancelledError) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError from None
+    except HARMLESS as error:
+        raise_if_cancelled()
         raise ChatError(str(as_chat_error(error, "approve"))) from error
     if isinstance(answer, ApprovalDecision):
         return answer

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
-from ..chat.delivery import guarded
+from ..chat.delivery import HARMLESS, guarded
 from ..operators.clock import hand_over, running_loop
 
 A = TypeVar("A")
@@ -38,8 +38,10 @@ def pooled(
         places, source = asyncio.Semaphore(size), items()
 
         async def one(index: int, item: A) -> None:
-            emit(await work(index, item))
-            places.release()
+            try:
+                emit(await work(index, item))
+            finally:
+                places.release()
 
         async with asyncio.TaskGroup() as group:
             for index in itertools.count():
@@ -48,7 +50,8 @@ def pooled(
                     item = await anext(source)
                 except StopAsyncIteration:
                     break
-                except Exception as error:
+                except HARMLESS as error:
+                    raise_if_cancelled()
                     return error  # Not raised: the work that has begun is paid for, and goes on.
                 group.create_task(one(index, item))
         return None
@@ -79,3 +82,9 @@ def pooled(
         return Disposable(stop)
 
     return Observable(subscribe)
+
+
+def raise_if_cancelled() -> None:
+    """Any other CancelledError is some future's result, and must not pass for a quiet end."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError

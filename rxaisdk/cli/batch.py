@@ -11,6 +11,7 @@ from ..batch import BatchResult, run_batch
 from ..batch.run import DEFAULT_CONCURRENCY
 from ..chat import Retry
 from ..protocol.model.json_values import dumps
+from ..protocol.model.text import excerpt
 from .batch_report import Tally, print_report
 from .inputs import UsageError
 from .outputs import note
@@ -138,25 +139,31 @@ async def _run(
         retry=Retry(attempts=arguments.retries),
         **route.chat_options,
     )
-    with _progress_bar(tally) as redraw:
-        await batch.do_action(keep).do_action(lambda _: redraw()).count()
+    with _progress_bar(tally) as advance:
+        await batch.do_action(keep).do_action(advance).count()
 
 
 @contextmanager
-def _progress_bar(tally: Tally) -> Iterator[Callable[[], None]]:
+def _progress_bar(tally: Tally) -> Iterator[Callable[[BatchResult], None]]:
     terminal = Terminal(stderr=True)
     if not terminal.is_terminal:
-        yield lambda: None
+        yield lambda _: None
         return
     from rich import progress
 
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(
-        *columns, "[red]{task.description}", console=terminal, transient=True, refresh_per_second=5
-    ) as bar:
+    columns = (
+        progress.BarColumn(20),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", style="red", markup=False),
+    )
+    with progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=5) as bar:
         task = bar.add_task("", total=tally.prompts, completed=tally.good)
-        yield lambda: bar.update(
-            task,
-            completed=tally.good + tally.failed,
-            description=f"{tally.failed:,} failed" * bool(tally.failed),
-        )
+
+        def advance(result: BatchResult) -> None:
+            bar.advance(task)
+            if result.error:  # Or a wrong key would show only after the last prompt.
+                latest = excerpt(str(result.error), max(terminal.width - 56, 10))
+                bar.update(task, description=f"{tally.failed:,} failed: {latest}")
+
+        yield advance

@@ -199,3 +199,26 @@ async def test_a_resume_that_fails_after_some_text_finishes_with_that_text():
     finishes = collect(chat.finishes)
     snapshot = await chat.resume_stream()
     assert [details.message for details in finishes] == [snapshot.messages[-1]]
+
+
+async def test_a_base_exception_in_a_tool_reaches_the_await():
+    async def tool():
+        raise Rerun
+
+    chat, _ = scripted(CALLING, tools={"tool": tool})
+    with pytest.raises(Rerun):
+        await chat.send_text("Hi")
+    assert chat.snapshot.last_turn_aborted
+
+
+async def test_a_resume_that_found_nothing_has_no_bearing_on_the_next_turn():
+    async def tool():
+        chat.stop()
+
+    chat, _ = scripted(ASKING, tools={"tool": tool})
+    await chat.send_text("Hi")
+    await chat.resume_stream()
+    finishes = collect(chat.finishes)
+    chat.approve(*chat.pending_approvals)
+    await chat.idle()
+    assert [details.is_abort for details in finishes] == [True]

@@ -17,7 +17,16 @@ from rxaisdk.protocol.model.value import value
 from .helpers import EVERY_CHUNK, parse
 
 ROOT = Path(__file__).parents[1]
-SUBPACKAGES = ["operators", "transports", "recording", "testing", "notebook"]
+SUBPACKAGES = [
+    "operators",
+    "transports",
+    "recording",
+    "blocking",
+    "relay",
+    "batch",
+    "testing",
+    "notebook",
+]
 MODULES = ["rxaisdk", *(f"rxaisdk.{name}" for name in SUBPACKAGES)]
 
 

@@ -4,7 +4,9 @@ import asyncio
 import threading
 import weakref
 
+import anyio
 import pytest
+from starlette.background import BackgroundTask
 
 from rxaisdk import (
     AiStreamError,
@@ -53,6 +55,19 @@ def test_a_turn_is_the_coroutine_that_it_was():
     assert asyncio.run(chat.send_text("1")).reply.text == "a"
     last, count = asyncio.run(main())
     assert (last.reply.text, count) == ("d", 2)
+
+
+async def test_hosts_that_look_at_a_function_or_its_coroutine_take_it_for_async():
+    wire = Wire()
+    chat = ChatController(wire)
+    task = asyncio.create_task(BackgroundTask(chat.send_text, "1")())
+    await wire.write(*reply("a"), end=True)
+    await task
+    async with anyio.create_task_group() as group:
+        group.start_soon(chat.send_text, "2")
+        await wire.write(delta("b"))
+        group.cancel_scope.cancel()
+    assert (texts(chat.snapshot), chat.snapshot.last_turn_aborted) == (["1", "a", "2", "b"], True)
 
 
 async def test_the_text_adds_up_to_the_replys():

@@ -41,7 +41,7 @@ from .pipeline import Pipeline
 from .state import ChatFinishDetails, ChatState, Predicate, Settings
 from .tools import ClientTool
 from .transport import ChatTransport, lowercase
-from .turn import Turn
+from .turn import Turn, returns_turn
 
 T = TypeVar("T")
 
@@ -189,6 +189,7 @@ class ChatController:
 
     # Turns
 
+    @returns_turn
     def send_text(
         self,
         text: str,
@@ -211,6 +212,7 @@ class ChatController:
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
 
+    @returns_turn
     def send_message(
         self,
         message: UIMessage | Sequence[UIPart],
@@ -226,6 +228,7 @@ class ChatController:
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
 
+    @returns_turn
     def regenerate(
         self,
         message_id: str | None = None,
@@ -237,16 +240,19 @@ class ChatController:
         make = self._later(lambda t: inputs.Regenerate(message_id, t()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
+    @returns_turn
     def continue_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Send the transcript with no new message. During a turn, wait for that turn."""
         make = self._later(lambda ticket: inputs.Continue(ticket()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
+    @returns_turn
     def resume_stream(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Attach to the stream that the server is running for this chat, if there is one."""
         make = self._later(lambda ticket: inputs.Resume(ticket()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
+    @returns_turn
     def respond_to_approvals(
         self,
         decisions: Iterable[ApprovalDecision],

@@ -23,9 +23,14 @@ from .transport import as_chat_error, notes_of
 
 
 class Jobs:
-    def __init__(self, settings: Settings, push: Callable[[Any], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        push: Callable[[Any], None],
+        blame: Callable[[BaseException], None],
+    ) -> None:
         self.saver: Saver | None = None
-        self._settings, self._push = settings, push
+        self._settings, self._push, self._blame = settings, push, blame
         self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
         self._reader: BodyReader | None = None
@@ -116,7 +121,7 @@ class Jobs:
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            log.error("A job failed", exc_info=error)
+            self._blame(error)
         if task is self._task:
             self._push(JobLost())
 

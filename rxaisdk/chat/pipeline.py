@@ -67,7 +67,7 @@ class Pipeline(Observer[Step]):
         seed: Step = chat, chat.snapshot, ()
         join(scan(reduce, seed)(inputs), self)
         self._push = inputs.observer.on_next
-        self.jobs = Jobs(chat.settings, self._push)
+        self.jobs = Jobs(chat.settings, self._push, self.blame)
 
     @property
     def has_loop(self) -> bool:
@@ -128,9 +128,9 @@ class Pipeline(Observer[Step]):
         return subscription
 
     def blame(self, error: BaseException) -> None:
-        """Deal with what a subscriber has raised. It may be a host's way to stop a script."""
+        """Deal with what a subscriber or a job has raised. It may be a host's way to stop a script."""
         if isinstance(error, HARMLESS):
-            return log.error("A subscriber raised", exc_info=error)
+            return log.error("A subscriber or callback raised", exc_info=error)
         waiters = {*self._following, *self.state.waiters}
         for waiter in waiters:
             waiter.interrupt(error)

@@ -1,8 +1,11 @@
 """A turn in hand: something to await, to enter, and to watch."""
 
+import asyncio
+import inspect
+import sys
 import warnings
-from collections.abc import AsyncIterator, Coroutine, Generator
-from typing import Any, Self, TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from reactivex import Observable
 
@@ -16,6 +19,7 @@ from .holding import refuse_deadlock
 from .pipeline import Pipeline
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NEVER_BEGUN = "a turn sends nothing until it is awaited, or entered with `async with`"
 
@@ -129,6 +133,14 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
         self._is_claimed, self._steps = True, self._steps or _outcome(self._course)
         return self._steps
 
+    if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+        def __getattr__(self, name: str) -> Any:
+            # anyio and debuggers look inside a task's coroutine.
+            if not name.startswith("cr_"):
+                raise AttributeError(f"'Turn' object has no attribute {name!r}")
+            return getattr(self._coroutine(), name)
+
     def __del__(self) -> None:
         # After a plain `await chat.send_text(...)` this comes at once, and spares it the log.
         self._course.is_held = False
@@ -138,6 +150,15 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
 
     def __repr__(self) -> str:
         return f"<Turn, {self.snapshot.status if self._is_claimed else 'not begun'}>"
+
+
+def returns_turn(method: F) -> F:
+    """Mark it as async, for hosts that ask before they call: Starlette's background tasks do."""
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(method)
+    else:
+        vars(method)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
+    return method
 
 
 def _iterable(source: Observable[T]) -> AsyncObservable[T]:

@@ -16,7 +16,7 @@ from ..protocol.reduce.calls import (
 )
 from ..protocol.response.fold import Stage
 from .inputs import MoveQueue, Proceed, Waiter
-from .phases import Move, Phase
+from .phases import IN_TURN, Move, Phase
 from .requests import post_continuation, post_next, try_again
 from .state import Ask, ChatFinishDetails, ChatState, Fetch, Notice, Release, RunTools
 
@@ -37,8 +37,8 @@ def follow_fold(chat: ChatState) -> None:
     if not chat.in_turn:
         return _end_probe(chat)
     chat.move(Move.COMPLETE if fold.is_whole else Move.FAIL)
-    if is_stale or not fold.is_whole:
-        finish(chat, fold.conclude(chat.snapshot))
+    if is_stale or not fold.is_whole or (fold.found_nothing and not has_reply(chat.snapshot)):
+        _conclude(chat)
     elif fold.rules.infer_approval_on_finish:
         chat.effects.append(Proceed())  # So that a subscriber's answer belongs to this turn.
     else:
@@ -49,10 +49,20 @@ def _end_probe(chat: ChatState) -> None:
     """A resume has found no stream, or could not ask."""
     if not chat.fold.ending.is_stale:
         chat.move(Move.FAIL)
-        return finish(chat, chat.fold.conclude(chat.snapshot))
-    release(chat)
-    if not (chat.owed and proceed(chat, may_ask=False)):
-        move_queue(chat, was_asked=any(send.ticket.waiter for send in chat.queue))
+        _conclude(chat)
+    elif not proceed(chat, may_ask=False) and any(send.ticket.waiter for send in chat.queue):
+        move_queue(chat, was_asked=True)  # It was sent while the resume was asking.
+
+
+def _conclude(chat: ChatState) -> None:
+    fold = chat.fold
+    snapshot = fold.conclude(chat.snapshot)
+    if not fold.found_nothing:
+        return finish(chat, snapshot)
+    # A resume that has brought nothing has no message to report, and may have no new error.
+    if snapshot.error and not fold.ending.is_stale:
+        chat.effects.append(snapshot.error)
+    _come_to_rest(chat, snapshot)
 
 
 # Going on
@@ -142,35 +152,37 @@ def fail(chat: ChatState, error: ChatError) -> None:
 
 def halt(chat: ChatState) -> None:
     """End whatever is running, and hold the queue."""
-    was_in_turn, chat.job = chat.in_turn, None
+    phase, chat.job = chat.phase, None
     chat.move(Move.STOP)
-    if was_in_turn:
+    if phase not in IN_TURN:
+        release(chat)
+    elif phase is Phase.FETCHING and chat.fold.found_nothing and not has_reply(chat.snapshot):
+        _come_to_rest(chat, stopped(chat.snapshot))
+    else:
         chat.effects.append(Notice.CHECKPOINT)
         finish(chat, stopped(chat.snapshot))
-    else:
-        release(chat)
 
 
 def finish(chat: ChatState, snapshot: ChatSnapshot) -> None:
-    fold, error, chat.snapshot = chat.fold, snapshot.error, snapshot
+    error = snapshot.error
+    details = ChatFinishDetails(
+        message=reply_of(snapshot),
+        messages=snapshot.messages,
+        is_abort=snapshot.last_turn_aborted,
+        is_disconnect=isinstance(error, DISCONNECTS),
+        is_error=error is not None,
+        finish_reason=snapshot.finish_reason,
+        error=error,
+        headers=chat.fold.headers,
+    )
+    chat.effects += [error, details] if error else [details]
+    _come_to_rest(chat, snapshot)
+
+
+def _come_to_rest(chat: ChatState, snapshot: ChatSnapshot) -> None:
+    chat.snapshot = snapshot
     if chat.in_turn:
         chat.move(Move.REST)
-    is_restored = fold.found_nothing and fold.ending.is_stale
-    if error and not is_restored:
-        chat.effects.append(error)
-    # A resume that has brought nothing has no message to report.
-    if not (fold.found_nothing and (error or is_restored or not has_reply(snapshot))):
-        details = ChatFinishDetails(
-            message=reply_of(snapshot),
-            messages=snapshot.messages,
-            is_abort=snapshot.last_turn_aborted,
-            is_disconnect=isinstance(error, DISCONNECTS),
-            is_error=error is not None,
-            finish_reason=snapshot.finish_reason,
-            error=error,
-            headers=fold.headers,
-        )
-        chat.effects.append(details)
     release(chat)
 
 

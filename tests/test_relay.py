@@ -193,7 +193,6 @@ async def test_only_named_headers_come_back():
     assert (got.headers["x-run-id"], got.headers.keys() & {"set-cookie", "x-pod"}) == ("7", set())
 
 
-@pytest.mark.xfail(strict=True, reason="transports merge a request's fields over their own")
 async def test_a_clients_fields_pass_but_replace_none_of_the_relays():
     posted = {"id": "chat", "messages": [USER], "model": "huge", "tone": "dry"}
     async with RawServer.answering() as server:

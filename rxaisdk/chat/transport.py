@@ -35,6 +35,8 @@ class ChatRequest:
     """On a resume: how many chunks of that response have arrived."""
     _notes: dict[str, Any] = attrs.field(factory=dict, eq=False, kw_only=True)
     """How the chat reads the answer, as JSON. A recording stores it for playback."""
+    _is_foreign: bool = attrs.field(default=False, eq=False, kw_only=True)
+    """It came from a client, whose fields must not replace those that a transport sets."""
 
     def to_json(self) -> dict[str, Any]:
         """The default body: `extra_body`, then `id`, `messages`, `trigger` and `messageId`."""
@@ -69,7 +71,9 @@ class ChatRequest:
         if trigger not in get_args(Trigger):
             raise _bad_request(f"`trigger` must be {' or '.join(get_args(Trigger))}")
         messages = _posted_messages(parsed)
-        return cls(chat_id or str(uuid.uuid4()), messages, trigger, message_id, fields)
+        return cls(
+            chat_id or str(uuid.uuid4()), messages, trigger, message_id, fields, is_foreign=True
+        )
 
     def __repr__(self) -> str:
         # The extras are left out: they often hold credentials.
@@ -95,10 +99,15 @@ def _bad_request(problem: str) -> ChatProtocolError:
     return ChatProtocolError(f"the body is no chat request: {problem}")
 
 
-def default_body(request: ChatRequest) -> dict[str, Any]:
+def joined_fields(request: ChatRequest, own: Mapping[str, Any]) -> dict[str, Any]:
+    """The request's extra fields with a transport's `own`."""
+    return {**request.extra_body, **own} if request._is_foreign else {**own, **request.extra_body}
+
+
+def default_body(request: ChatRequest, own: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The body with its messages as they are, which `dumps` writes without a copy."""
     body = {
-        **request.extra_body,
+        **joined_fields(request, own or {}),
         "id": request.conversation_id,
         "messages": request.messages,
         "trigger": request.trigger,

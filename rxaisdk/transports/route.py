@@ -88,7 +88,7 @@ class RouteTransport(PerLoopTransport[T]):
         if self._replaces_body:
             body = await resolve(self._body, "body", request)
         else:
-            body = {**await merged_fields(self._body), **default_body(request)}
+            body = default_body(request, await merged_fields(self._body))
         headers = await self._own_headers(request)
         return await self._exchange(self._endpoint, headers, dumps(body).encode())
 

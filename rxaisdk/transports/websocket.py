@@ -16,7 +16,7 @@ from ..chat.http_form import (
     resolve,
     user_headers,
 )
-from ..chat.transport import default_body
+from ..chat.transport import default_body, joined_fields
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.wire.http_head import STREAM_HEADERS
 from .cookies import Cookies
@@ -115,7 +115,7 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
             if messages is not None and "messages" in frame:
                 frame["messages"] = messages
         else:
-            body = {**await merged_fields(self._body), **request.extra_body}
+            body = joined_fields(request, await merged_fields(self._body))
         frame |= {
             "requestId": os.urandom(12).hex(),
             "id": request.conversation_id,

@@ -28,11 +28,19 @@ def blocks(page, language):
 
 
 def test_the_readmes_example_runs_as_a_script():
-    (script,) = blocks(PAGES[0], "python")
+    script, _ = blocks(PAGES[0], "python")
     done = subprocess.run(
         [sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True
     )
     assert ("Booked" in done.stdout, done.stderr) == (True, "")
+
+
+async def test_the_readmes_blocking_example_runs_as_a_script():
+    async with demo_server(speed=100) as url:
+        script = f"url = {url!r}\n" + blocks(PAGES[0], "python")[1]
+        command = [sys.executable, "-X", "dev", "-c", script]
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    assert ("cheapest" in done.stdout, done.stderr) == (True, "")
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,8 @@
 import importlib
 import sys
 
-SECTIONS = {
-    "sockets": ("sockets", "report"),
-    "peer": ("peer", "compare"),
-    "growth": ("growth", "report"),
-    "fairness": ("fairness", "report"),
-    "scale": ("scale", "report"),
-    "interfaces": ("interfaces", "report"),
-}
+SECTIONS = "sockets peer growth fairness scale interfaces blocking relay batch notebook".split()  # noqa: SIM905
 
 for name in sys.argv[1:] or SECTIONS:
-    module, function = SECTIONS[name]
     print(f"\n## {name}\n", flush=True)
-    getattr(importlib.import_module(f".{module}", __package__), function)()
+    importlib.import_module(f".{name}", __package__).report()

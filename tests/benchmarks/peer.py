@@ -54,7 +54,7 @@ def theirs(workload, reads):
     return min(result["micros"]), result["parts"], result["version"]
 
 
-def compare():
+def report():
     print("| Workload | Subscriber | Peer, µs | rxaisdk, µs | Ratio |\n|---|---|--:|--:|--:|")
     for reads in False, True:
         for make in workloads.ALL:

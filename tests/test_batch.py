@@ -189,7 +189,7 @@ async def test_prompts_that_wait_on_something_cancelled_end_the_batch():
         raise asyncio.CancelledError
 
     first, end = await run_batch(echo(), prompts()).materialize().to_list()
-    assert (first.value.reply.text, type(end.exception)) == ("Re: Hi", asyncio.CancelledError)
+    assert (first.value.reply.text, type(end.exception)) == ("Re: Hi", RuntimeError)
 
 
 async def test_disposing_cancels_an_approve_that_is_waiting():

@@ -15,6 +15,8 @@ from ..operators.clock import hand_over, running_loop
 A = TypeVar("A")
 B = TypeVar("B")
 
+_CANCELLED = "something that the batch's source was waiting for was cancelled"
+
 _running: set[asyncio.Task[None]] = set()  # The loop holds its tasks weakly.
 
 
@@ -34,7 +36,7 @@ def pooled(
     An item is read only when there is a place for it. Disposing cancels the work.
     """
 
-    async def drain(emit: Callable[[B], None]) -> BaseException | None:
+    async def drain(emit: Callable[[B], None]) -> Exception | None:
         places, source = asyncio.Semaphore(size), items()
 
         async def one(index: int, item: A) -> None:
@@ -52,12 +54,12 @@ def pooled(
                     break
                 except HARMLESS as error:
                     raise_if_cancelled()
-                    return error  # Not raised: the work that has begun is paid for, and goes on.
+                    # Not raised: the work that has begun is paid for, and goes on.
+                    return error if isinstance(error, Exception) else RuntimeError(_CANCELLED)
                 group.create_task(one(index, item))
         return None
 
     async def run(observer: abc.ObserverBase[B]) -> None:
-        failure: Any
         try:
             async with within:
                 try:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from argparse import _ActionsContainer
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from ..protocol import ChatError, UIMessage
 from ..protocol.model.json_values import dumps
 from ..protocol.wire.stored import dump_messages, load_messages
 from .inputs import UsageError, name_of, read_bytes
+from .replacing import replacing
 
 MAX_TRANSCRIPT_BYTES = 256 * 2**20
 
@@ -66,25 +66,11 @@ class TranscriptFile:
             rest.pop("messages", None)
             text = f'{dumps(rest)[:-1]},"messages":{text}}}'
         try:
-            _replace(self._path, text + "\n")
+            with replacing(self._path) as draft:
+                draft.write(f"{text}\n".encode())
             self.failure = None
         except OSError as error:
             self.failure = self._cannot_write(error)
 
     def _cannot_write(self, error: OSError) -> UsageError:
         return UsageError(f"cannot write {self._name}: {error.strerror}")
-
-
-def _replace(path: Path, text: str) -> None:
-    """In one step, so that a crash or a full disk leaves the old content whole."""
-    descriptor, draft = tempfile.mkstemp(".tmp", ".rxaisdk-", path.parent)
-    try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        with suppress(FileNotFoundError):  # A new one is for its owner alone.
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from rxaisdk import load_messages
 from rxaisdk.cli import main
 
 from .cli_helpers import COMMAND, run, terminal
-from .helpers import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, reply, sse
+from .helpers import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, USER, reply, sse
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, locks and modes")
 
@@ -199,6 +199,14 @@ async def test_a_pipe_of_prompts_approvals_and_route_options(route):
     assert (status, json.loads(printed)["good"], error) == (0, 2, "")
     assert [body["model"] for body in route.bodies] == ["small"] * 3
     assert len({body["id"] for body in route.bodies}) == 2
+
+
+async def test_a_copied_url_that_names_its_chat_names_each_new_one(batch, route, tmp_path):
+    body = json.dumps({"id": "copied-chat-0001", "messages": [USER]})
+    (tmp_path / "curl.txt").write_text(f"curl {route.url}copied-chat-0001 --data-raw '{body}'")
+    assert (await batch("a\nask\n", "--approve", url="--curl=curl.txt"))[0] == 0
+    assert route.paths == [f"/{body['id']}" for body in route.bodies]
+    assert sorted(Counter(route.paths).values()) == [1, 2]
 
 
 async def test_chats_cannot_share_an_id(batch):

@@ -1,6 +1,7 @@
 """`rxaisdk batch`"""
 
 import asyncio
+import functools
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from typing import Any
 
 from ..batch import BatchResult, run_batch
 from ..batch.run import DEFAULT_CONCURRENCY
-from ..chat import Retry
+from ..chat import ChatRequest, ChatResponse, ChatTransport, Retry
 from ..protocol.model.json_values import dumps
 from ..protocol.model.text import excerpt
 from .batch_report import Tally, print_report
@@ -132,7 +133,7 @@ async def _run(
         tally.add(line)
 
     batch = run_batch(
-        route.transport,
+        _OneForEachChat(route.transport_for) if route.transport_for else route.transport,
         wanted(),
         concurrency=arguments.concurrency,
         approve=(lambda _: True) if arguments.approve else None,
@@ -141,6 +142,16 @@ async def _run(
     )
     with _progress_bar(tally) as advance:
         await batch.do_action(keep).do_action(advance).count()
+
+
+class _OneForEachChat(ChatTransport):
+    """For a copied URL that names its chat. With one URL, the prompts would share a history."""
+
+    def __init__(self, make: Callable[[str], ChatTransport]) -> None:
+        self._of = functools.lru_cache(1024)(make)  # Kept for the cookies that a chat is given.
+
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        return await self._of(request.conversation_id).send(request)
 
 
 @contextmanager

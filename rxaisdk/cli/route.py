@@ -96,6 +96,8 @@ class Route:
     """For a command that holds one chat."""
     keeps_the_history: bool
     """Whether the route gets the last message alone."""
+    transport_for: Callable[[str], ChatTransport] | None
+    """Makes the transport for another chat's id, if `transport` has `chat_id` built in."""
 
 
 def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
@@ -106,7 +108,6 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
         raise UsageError("give either the route's URL or --curl FILE")
     chat_id = chat_id or given_id(arguments) or str(uuid.uuid4())
     copied = _copied(arguments) if arguments.url is None else CopiedRequest(arguments.url, {}, {})
-    url = _in_chat(chat_id, copied)
     headers = copied.headers | dict(arguments.header)
     headers.pop("cookie", None)
     cookies = _cookies([*copied.headers.items(), *arguments.header])
@@ -114,21 +115,28 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
     options: dict[str, Any] = {"headers": headers, "cookies": cookies}
     if arguments.cacert:
         options["ssl"] = _trusting(arguments.cacert)
-    kind: Callable[..., ChatTransport] = HttpChatTransport
-    if url.lower().startswith(("ws://", "wss://")):
+    if is_socket := copied.url.lower().startswith(("ws://", "wss://")):
         if form.is_last_message:
             raise UsageError("a WebSocket route always gets the whole transcript")
-        kind = WebSocketChatTransport
-        options |= {"handshake_headers": headers, "body": form.fields(chat_id)}
+        options["handshake_headers"] = headers
         options["headers"] = dict(arguments.header)  # These travel in each frame too.
-    else:
-        options["body"] = form.build
+
+    def built_in(id: str) -> tuple[str, dict[str, Any]]:
+        return _in_chat(id, copied), form.fields(id) if is_socket else {}
+
+    def transport_for(id: str) -> ChatTransport:
+        url, fields = built_in(id)
+        if is_socket:
+            return WebSocketChatTransport(url, body=fields, **options)
+        return HttpChatTransport(url, body=form.build, **options)
+
     try:
-        transport = kind(url, **options)
+        transport = transport_for(chat_id)
     except ValueError as error:
         raise UsageError(error) from None
     chat_options = {"require_protocol_header": arguments.header_check}
-    return Route(transport, chat_options, chat_id, form.is_last_message)
+    for_others = None if built_in(chat_id) == built_in("") else transport_for
+    return Route(transport, chat_options, chat_id, form.is_last_message, for_others)
 
 
 @attrs.frozen

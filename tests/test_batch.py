@@ -466,6 +466,13 @@ def test_the_figure_compares_runs_and_leaves_failures_out():
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
+def test_a_curve_has_a_step_for_each_result():
+    transport = ScriptedTransport(lambda r: paced(int(said(r)), *reply("Hi")))
+    results, _ = run_in_virtual_time(results_of(transport, map(str, range(1, 118))))
+    times, shares = latency(results).axes[0].lines[0].get_data()
+    assert (times[1:], shares) == (approx(range(1, 118)), approx([n / 117 for n in range(118)]))
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("prompts", [[], [None], ["Hi"]])
 def test_the_figure_of_next_to_nothing(prompts):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_MARKED = 0.5, 0.9, 0.99
 _MOST_TOOLS = 10
 _MOST_POINTS = 1000
 _LONG_TAIL = 20  # Times the median. Past that, a linear axis would show the tail alone.
@@ -80,13 +81,14 @@ def _shares(axes: "Axes", title: str, series: Sequence[tuple[list[float], str]])
     spans = []
     for times, colour in series:
         if times:
-            shares = numpy.linspace(0, 1, min(len(times), _MOST_POINTS) + 1)
-            marked = 0.5, 0.9, 0.99
-            found = numpy.quantile(times, [*shares, *marked], method="inverted_cdf")
-            axes.step(found[:-3], shares, where="post", color=colour)
-            axes.plot(found[-3:], marked, "o", color=colour, markersize=4)
-            spans.append((found[-3], found[-4]))
-    axes.set_yticks([0, 0.5, 0.9, 0.99], ["0", "p50", "p90", "p99"])
+            ordered, count = numpy.sort(times), len(times)
+            ranks = numpy.linspace(1, count, min(count, _MOST_POINTS)).round().astype(int)
+            xs, ys = [ordered[0], *ordered[ranks - 1]], [0, *ranks / count]
+            axes.step(xs, ys, where="post", color=colour)
+            marks = numpy.quantile(ordered, _MARKED, method="inverted_cdf")
+            axes.plot(marks, _MARKED, "o", color=colour, markersize=4)
+            spans.append((marks[0], ordered[-1]))
+    axes.set_yticks([0, *_MARKED], ["0", "p50", "p90", "p99"])
     axes.set_ylim(0, 1.04)
     axes.grid(axis="y", alpha=0.3)
     _finish(axes, title, spans)

@@ -18,7 +18,7 @@ from .json_values import copy_json, freeze
 from .text import excerpt
 from .tolerance import tolerate
 from .user_types import exactly
-from .value import NO_EXTRA, Value, holds_json, new, set_state, value, without_none
+from .value import NO_EXTRA, Value, holds_json, new, value, without_none
 
 W = TypeVar("W", bound="WireValue")
 
@@ -136,8 +136,7 @@ class _Reader:
 
     def read(self, data: dict[str, Any]) -> Any:
         instance = new(self._cls)
-        state: dict[str, Any] = {}
-        set_state(instance, state)
+        state = instance.__dict__
         problems: Problems = ()
         for key, name, annotation in self._usual:
             item = data.pop(key, _ABSENT)
@@ -145,6 +144,8 @@ class _Reader:
                 state[name] = item
             elif item is _ABSENT:
                 problems += self._fill_in(state, key, data)
+            elif annotation is Any and item is not None:
+                state[name] = freeze(item)
             else:
                 problems += self._convert(state, key, item)
         if data:

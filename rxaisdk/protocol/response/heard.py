@@ -29,10 +29,17 @@ _DELTA_FIELDS: dict[type, tuple[str, str]] = {
 _id_and_text = {kind: attrgetter(*fields) for kind, fields in _DELTA_FIELDS.items()}.get
 
 
+def _digest(data: Any) -> Hashable:
+    try:
+        return hash(tuple(data.values()))  # Most are flat objects, and this is quick.
+    except (AttributeError, TypeError):
+        return repr(data)
+
+
 _TELLING: dict[type, Callable[[Any], Hashable]] = {
-    DataEvent: lambda event: (event.name, event.id, repr(event.data)),
-    ToolOutputAvailableEvent: lambda e: (e.tool_call_id, e.preliminary and repr(e.output)),
-    MessageMetadataEvent: lambda event: repr(event.message_metadata),
+    DataEvent: lambda event: (event.name, event.id, _digest(event.data)),
+    ToolOutputAvailableEvent: lambda e: (e.tool_call_id, e.preliminary and _digest(e.output)),
+    MessageMetadataEvent: lambda event: _digest(event.message_metadata),
     AppendPartEvent: attrgetter("part"),
     StartEvent: type,  # With or without its id.
 }

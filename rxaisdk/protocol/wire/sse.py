@@ -142,8 +142,9 @@ class EventParser:
         for line in lines:
             data = self._data
             if line:
-                if data is None and line.startswith("data: "):
-                    self._data = line[6:]
+                content = line.removeprefix("data: ")
+                if data is None and content != line:
+                    self._data = content
                 else:
                     self._read_field(line)
             elif data is not None:

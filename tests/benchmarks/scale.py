@@ -15,6 +15,7 @@ from rxaisdk import ChatController, UIMessage
 from rxaisdk.transports import HttpChatTransport
 
 from . import server, workloads
+from .peer import read_last_part
 
 
 def _traced(make):
@@ -97,6 +98,22 @@ def crowd():
         subprocess.run(command, check=True)
 
 
+def new_chat(count=300):
+    transport = workloads.MemoryTransport(workloads.text(10 / 8000).events)
+
+    async def converse(subscriber):
+        began = time.process_time()
+        for _ in range(count):
+            chat = ChatController(transport)
+            if subscriber:
+                chat.snapshots.subscribe(subscriber)
+            await chat.send_text("Go")
+        return (time.process_time() - began) * 1e6 / count
+
+    alone, read = (min(asyncio.run(converse(s)) for _ in range(9)) for s in (None, read_last_part))
+    print(f"| A new chat and a turn of ten tokens | {alone:.0f} µs; {read:.0f} µs if it is read |")
+
+
 IMPORT = """
 import time, reactivex, cattrs
 began = time.perf_counter()
@@ -119,6 +136,7 @@ def report():
     memory()
     sys.stdout.flush()
     crowd()
+    new_chat()
     import_time()
 
 

@@ -120,15 +120,15 @@ class BlockingTurn:
         self._require_own()
         self._host.require_free()
         inbox, desk = _Inbox[T](), self._desk
-        values = inbox.values
         try:
             inbox.loop.call_soon_threadsafe(inbox.open, source)
             while True:
                 inbox.is_ready = False
                 has_ended = inbox.has_ended
-                while values:
-                    desk.run_due()
-                    yield values.popleft()
+                while inbox.batches:
+                    for value in inbox.batches.popleft():
+                        desk.run_due()
+                        yield value
                 if has_ended:
                     break
                 desk.wait(inbox)
@@ -140,13 +140,18 @@ class BlockingTurn:
 
 
 class _Inbox(Bell, Generic[T]):
-    """Values on their way to a reader, which is woken once for all that came meanwhile."""
+    """Values on their way to a reader.
+
+    They cross when the loop has finished its step. So the reader wakes once for a burst, and
+    never holds an event that `turn.reply` does not show yet.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.values: deque[T] = deque()
+        self.batches: deque[list[T]] = deque()
         self.has_ended = False
         self.error: Exception | None = None
+        self._batch: list[T] = []
         self._subscription: abc.DisposableBase | None = None
 
     def open(self, source: Observable[T]) -> None:
@@ -157,10 +162,18 @@ class _Inbox(Bell, Generic[T]):
             self._subscription.dispose()
 
     def _put(self, value: T) -> None:
-        self.values.append(value)
+        if not self._batch:
+            self.loop.call_soon(self._send)
+        self._batch.append(value)
+
+    def _send(self, is_last: bool = False) -> None:
+        if self._batch:
+            self.batches.append(self._batch)
+            self._batch = []
+        self.has_ended |= is_last
         if not self.is_ready:
             self.set_ready()
 
     def _end(self, error: Exception | None = None) -> None:
-        self.error, self.has_ended = error, True
-        self.set_ready()
+        self.error = error
+        self._send(is_last=True)

@@ -1,20 +1,18 @@
 """The Streamlit app, the NiceGUI app and the SQLite bot in the docs, against the demo server."""
 
-import asyncio
 import json
 import math
 import os
 import re
-import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.sync_api import expect
 from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.scriptrunner import StopException
 from streamlit.testing.v1 import AppTest
@@ -24,11 +22,11 @@ from rxaisdk.blocking import in_background
 from rxaisdk.relay import serve
 from rxaisdk.testing import ScriptedTransport, demo_server
 
-from .helpers import ANSWERED, ASKING, START, delta
+from .browser import chromium, eventually, needs_chromium
+from .helpers import ANSWERED, ASKING, START, delta, reply
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "docs" / "examples"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture
@@ -130,51 +128,46 @@ def nicegui_app(port):
     ) as process:
         try:
             assert "ready to go" in process.stdout.readline()
+            eventually(lambda: listens(port))
             yield
         finally:
             process.terminate()
         assert "Traceback" not in process.stdout.read()
 
 
-async def visit(page, url):
-    """NiceGUI says that it is ready just before it listens."""
-    while True:
-        try:
-            (await asyncio.open_connection("127.0.0.1", urlsplit(url).port))[1].close()
-            break
-        except ConnectionRefusedError:
-            await asyncio.sleep(0.05)
-    await page.goto(url)
-    await page.wait_for_function("window.did_handshake")
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-async def test_nicegui_streams_asks_and_survives_a_restart(against, unused_tcp_port):
-    offline = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    async with (
-        async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=CHROMIUM, args=offline) as browser,
-    ):
-        page, patient = await browser.new_page(), {"timeout": 60_000}
+@needs_chromium
+def test_nicegui_streams_asks_and_survives_a_restart(against, unused_tcp_port):
+    def visit(url):
+        page.goto(url)
+        page.wait_for_function("window.did_handshake")
+
+    with chromium() as browser:
+        page = browser.new_page()
+        approve = page.get_by_role("button", name="Approve")
         with against(demo_server()), nicegui_app(unused_tcp_port):
-            await visit(page, f"http://127.0.0.1:{unused_tcp_port}/")
-            await page.evaluate(WATCH)
-            await page.get_by_placeholder("Message").fill("To Bergen")
-            await page.keyboard.press("Enter")
-            await expect(page.get_by_role("button", name="Approve")).to_be_visible(**patient)
-            await expect(page.get_by_text("ready", exact=True)).to_be_visible(**patient)
-            await expect(page.get_by_role("progressbar")).to_be_hidden(**patient)
-            assert await page.evaluate("seen") == {"partOfTheText": True, "progress": True}
+            visit(f"http://127.0.0.1:{unused_tcp_port}/")
+            page.evaluate(WATCH)
+            page.get_by_placeholder("Message").fill("To Bergen")
+            page.keyboard.press("Enter")
+            expect(approve).to_be_visible()
+            expect(page.get_by_text("ready", exact=True)).to_be_visible()
+            expect(page.get_by_role("progressbar")).to_be_hidden()
+            assert page.evaluate("seen") == {"partOfTheText": True, "progress": True}
             address = page.url
-            await page.goto("about:blank")
+            page.goto("about:blank")
 
         with against(demo_server(speed=math.inf)), nicegui_app(unused_tcp_port):
-            await visit(page, address)
-            await expect(page.get_by_text("To Bergen")).to_be_visible(**patient)
-            await expect(page.get_by_role("cell", name="€49")).to_be_visible(**patient)
-            await page.get_by_role("button", name="Approve").click()
-            await expect(page.get_by_text("go to the station")).to_be_visible(**patient)
-            await expect(page.get_by_role("button", name="Approve")).to_be_hidden(**patient)
+            visit(address)
+            expect(page.get_by_text("To Bergen")).to_be_visible()
+            expect(page.get_by_role("cell", name="€49")).to_be_visible()
+            approve.click()
+            expect(page.get_by_text("go to the station")).to_be_visible()
+            expect(approve).to_be_hidden()
 
 
 WATCH = """() => {
@@ -232,3 +225,15 @@ def test_the_bot_does_not_ask_again_after_a_failure(against):
         answer_of(start_bot("ada", "say", "Hi"))
         assert answer_of(start_bot("ada", "yes", "ok-c"), 1)
         assert answer_of(start_bot("ada", "retry")) == {"reply": "Done", "waiting": {}}
+
+
+def test_the_bot_keeps_others_out_between_its_saves(against):
+    def answer(request):
+        with closing(sqlite3.connect("chats.db", timeout=0)) as db:
+            with pytest.raises(sqlite3.OperationalError, match="locked"):
+                db.execute("SELECT * FROM chats")
+        return reply("Locked")
+
+    with against(serve(ScriptedTransport(answer))):
+        answer_of(start_bot("ada", "say", "Hi"))
+        assert answer_of(start_bot("ada", "say", "Again"))["reply"] == "Locked"

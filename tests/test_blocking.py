@@ -4,13 +4,17 @@ import asyncio
 import contextvars
 import gc
 import inspect
+import itertools
 import math
 import sqlite3
+import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
@@ -124,6 +128,24 @@ def test_a_reader_that_keeps_pace_or_lags_loses_nothing():
             assert list(turn.text) == pieces
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_the_reply_already_shows_each_piece_that_is_read():
+    async def answer():
+        await asyncio.to_thread(is_watched.wait)
+        for chunk in START, *map(delta, "abc"), FINISH:
+            await asyncio.sleep(0.001)
+            yield chunk
+
+    chat, seen, is_watched = scripted(answer()), "", threading.Event()
+    with chat.streaming.send_text("Hi") as turn:
+        # The reader gets the processor between an event and its snapshot.
+        chat.events.subscribe(lambda _: time.sleep(0.01))
+        is_watched.set()
+        for piece in turn.text:
+            seen += piece
+            assert turn.reply.text.startswith(seen)
+    assert seen == "abc"
 
 
 def test_a_failure_is_in_the_snapshot_and_is_raised_by_an_iterator():
@@ -263,6 +285,17 @@ def test_the_callers_context_reaches_tools_and_the_transport():
     assert (message.tool_calls()[0].output, message.text) == ("ada", "ada\n\nHello ada")
 
 
+def test_callbacks_have_the_context_of_each_call_over_one_connection():
+    user, seen = contextvars.ContextVar("user"), []
+    options = dict.fromkeys(["on_finish", "on_checkpoint"], lambda _: seen.append(user.get()))
+    with in_background(demo_server(speed=100)) as url:
+        with BlockingChat(HttpChatTransport(url), **options) as chat:
+            for name in "ada", "bo":
+                user.set(name)
+                chat.send_text("Hi")
+    assert seen == ["ada"] * 3 + ["bo"] * 3
+
+
 # Callbacks
 
 
@@ -348,6 +381,36 @@ def test_an_interrupted_save_is_made_again(error, place, caplog):
     assert caplog.text == ""
 
 
+def test_ctrl_c_at_any_line_of_a_call_leaves_the_chat_usable():
+    def interrupt_at(count):
+        def trace(frame, event, _):
+            nonlocal count
+            if not frame.f_globals.get("__name__", "").startswith("rxaisdk.blocking"):
+                return None
+            count -= event == "line"
+            if count < 0:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    transport, saved = ScriptedTransport(lambda _: reply("a", "b")), []
+    tracer = sys.gettrace()
+    for count in itertools.count():
+        chat = BlockingChat(transport, on_checkpoint=saved.append)
+        chat.idle()
+        try:
+            sys.settrace(interrupt_at(count))
+            chat.send_text("Hi")
+            break
+        except KeyboardInterrupt:
+            assert not chat.snapshot.is_streaming
+        finally:
+            sys.settrace(tracer)
+        assert chat.send_text("More").messages == saved[-1]
+    assert count > 50
+
+
 def test_a_subscribers_exit_goes_to_the_caller_and_the_loop_lives_on():
     chat = scripted(reply("a"), reply("b"))
     chat.events.take(1).subscribe(lambda _: sys.exit(3))
@@ -361,8 +424,9 @@ def test_a_task_that_exits_does_not_end_the_loop():
         sys.exit(3)
 
     chat = scripted(reply("a"), reply("b"))
-    chat.finishes.take(1).subscribe(lambda _: asyncio.ensure_future(leave()))
+    tasks = collect(chat.finishes.take(1).map(lambda _: asyncio.ensure_future(leave())))
     assert [chat.send_text("Hi").reply.text for _ in "ab"] == ["a", "b"]
+    assert tasks[0].exception().code == 3
 
 
 # Calls that would wait for themselves
@@ -534,6 +598,7 @@ def test_it_has_all_that_the_controller_has_with_the_same_parameters():
         assert all(getattr(cls, name).__doc__ for name in public(cls))
 
 
-def test_every_callback_of_the_controller_is_known_to_run_on_the_callers_thread():
-    callbacks = {name for name in inspect.signature(ChatController).parameters if "on_" in name[:3]}
-    assert callbacks == {"on_finish", "on_error", "on_stop", "on_checkpoint"}
+def test_a_users_type_checker_sees_the_controllers_parameters():
+    command = [sys.executable, "-m", "mypy", "--strict", "tests/typing_blocking.py"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

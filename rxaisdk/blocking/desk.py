@@ -6,9 +6,7 @@ Django transaction, Streamlit's session.
 
 import asyncio
 import threading
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import copy_context
 
 from .loop import shared_loop
@@ -19,38 +17,49 @@ class InterruptedCallError(Exception):
     """A callback was cut short by what is no `Exception`, such as Ctrl-C."""
 
 
+class _Call:
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self._callback, self._context = callback, copy_context()
+        self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
+        self._claims: dict[str, object] = {}
+        self._result: object = None
+        self._error: Exception | None = InterruptedCallError("it was interrupted")
+
+    def is_for(self, claimant: object) -> bool:
+        """True for the first to ask. Unlike taking a lock, it can be asked again after Ctrl-C."""
+        return self._claims.setdefault("first", claimant) is claimant
+
+    def perform(self) -> None:
+        try:
+            self._result, self._error = self._context.run(self._callback), None
+        except Exception as error:
+            self._error = error
+
+    def report(self) -> None:
+        self._loop.call_soon_threadsafe(self._done.set)
+
+    async def result(self) -> object:
+        await self._done.wait()
+        if self._error:
+            raise self._error
+        return self._result
+
+
 class Desk:
     def __init__(self) -> None:
         self.visitors: set[object] = set()
         """One for each blocking call and open block. Callbacks are kept for these."""
         self._waiting: list[tuple[int, Bell]] = []
-        self._due: deque[Callable[[], None]] = deque()
+        self._due: _Call | None = None
         self._one_at_a_time = asyncio.Lock()
 
     # On the loop
 
     async def call(self, callback: Callable[[], object]) -> object:
-        loop, context = asyncio.get_running_loop(), copy_context()
-        done, results, errors = asyncio.Event(), [], list[Exception]()
-
-        def perform() -> None:
-            try:
-                results.append(context.run(callback))
-            except Exception as error:
-                errors.append(error)
-            except BaseException as error:
-                errors.append(InterruptedCallError(f"by {type(error).__name__}"))
-                raise
-            finally:
-                loop.call_soon_threadsafe(done.set)
-
         async with self._one_at_a_time:
-            self._due.append(perform)
+            call = self._due = _Call(callback)
             self._find_a_thread()
-            await done.wait()
-        if errors:
-            raise errors[0]
-        return results[0]
+            return await call.result()
 
     def _find_a_thread(self) -> None:
         for _, bell in self._waiting.copy():
@@ -75,7 +84,7 @@ class Desk:
         try:
             self._waiting.append(place)
             while not bell.is_ready:
-                if self._due and self._waiting[0][0] == place[0]:
+                if self._due and self._longest_waiting() == place[0]:
                     self.run_due()
                 else:
                     bell.nap()
@@ -85,12 +94,22 @@ class Desk:
             self._pass_on()
 
     def run_due(self) -> None:
-        if self._due:
-            perform = None
-            with suppress(IndexError):  # Another thread has just taken it.
-                perform = self._due.popleft()
-            if perform:
-                perform()
+        if call := self._due:
+            claimant = object()
+            try:
+                if call.is_for(claimant):
+                    self._due = None
+                    call.perform()
+                    call.report()
+            except BaseException:  # Wherever Ctrl-C comes, the chat must hear of it.
+                if call.is_for(claimant):
+                    if self._due is call:
+                        self._due = None
+                    call.report()
+                raise
+
+    def _longest_waiting(self) -> int | None:
+        return next((thread for thread, bell in self._waiting.copy() if not bell.is_ready), None)
 
     def _pass_on(self) -> None:
         if self._due:

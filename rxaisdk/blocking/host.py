@@ -22,13 +22,11 @@ from .waiting import Errand, refuse_on_loop
 
 T = TypeVar("T")
 
-_CALLBACKS = "on_finish", "on_error", "on_stop", "on_checkpoint"
-
 
 class Host:
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        for name in _CALLBACKS:
-            if callback := options.get(name):
+        for name, callback in options.items():
+            if name.startswith("on_") and callback:
                 options[name] = partial(self._call_back, name, callback)
         self._make = partial(ChatController, *arguments, **options)
         self.controller, self.desk = self._make(), Desk()
@@ -72,7 +70,7 @@ class Host:
         """`run`, where it can wait: the collector can close a generator's block on any thread."""
         if self.may_wait():
             self.run(work)
-        else:
+        else:  # In a context of its own, so that it is no part of a tool or a callback.
             outside = self._errand(work)
             outside.loop.call_soon_threadsafe(outside.start, context=Context())
 

@@ -72,11 +72,12 @@ _thread: _LoopThread | None = None
 def shared_loop() -> asyncio.AbstractEventLoop:
     """The loop, which is started if it does not run in this process yet."""
     global _thread
-    with _starting:
-        if _thread is None:
-            thread = _LoopThread()
-            thread.start()
-            _thread = thread
+    if _thread is None:
+        with _starting:
+            if _thread is None:
+                thread = _LoopThread()
+                thread.start()
+                _thread = thread
     if not _thread.is_running.is_set():
         _thread.is_running.wait()
     return _thread.loop

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 from rxaisdk import ChatController
 from rxaisdk import operators as ai
@@ -12,19 +13,36 @@ from rxaisdk.transports import HttpChatTransport
 from . import server, workloads
 
 
-def subscriber(transport, chats, turns, **options):
-    async def converse():
-        pieces = []
+def converse_all(transport, readers, turns, options):
+    async def converse(reader):
         async with ChatController(transport) as chat:
-            chat.events.pipe(ai.text_deltas()).subscribe(pieces.append)
+            chat.events.pipe(ai.text_deltas()).subscribe(reader)
             for _ in range(turns):
                 (await chat.send_text("Go", **options)).raise_for_error()
-        return len(pieces)
 
     async def main():
-        return sum(await asyncio.gather(*(converse() for _ in range(chats))))
+        await asyncio.gather(*map(converse, readers))
 
-    return asyncio.run(main())
+    asyncio.run(main())
+
+
+def subscriber(transport, chats, turns, **options):
+    pieces = []
+    converse_all(transport, [pieces.append] * chats, turns, options)
+    return len(pieces)
+
+
+def queue_and_thread(transport, chats, turns, **options):
+    """What any reader on another thread pays, for being woken."""
+    queues = [SimpleQueue() for _ in range(chats)]
+    with ThreadPoolExecutor(chats) as threads:
+        counts = threads.map(lambda queue: len(list(iter(queue.get, None))), queues)
+        try:
+            converse_all(transport, [queue.put for queue in queues], turns, options)
+        finally:
+            for queue in queues:
+                queue.put(None)
+        return sum(counts)
 
 
 def blocking(transport, chats, turns, **options):
@@ -43,15 +61,15 @@ def blocking(transport, chats, turns, **options):
 
 def compare(name, transport, runs, chats=1, turns=1, **options):
     """The CPU time is the whole process's, so it counts the loop's thread and the readers'."""
-    best, counts = {subscriber: [], blocking: []}, set()
+    best, counts = {subscriber: [], queue_and_thread: [], blocking: []}, set()
     for _ in range(runs):
         for client, seconds in best.items():
             began = time.process_time()
             counts.add(client(transport, chats, turns, **options))
             seconds.append(time.process_time() - began)
     (tokens,) = counts
-    plain, ours = (min(seconds) / tokens * 1e6 for seconds in best.values())
-    print(f"| {name} | {plain:.1f} | {ours:.1f} | {ours / plain:.2f} |", flush=True)
+    plain, floor, ours = (min(seconds) / tokens * 1e6 for seconds in best.values())
+    print(f"| {name} | {plain:.1f} | {floor:.1f} | {ours:.1f} | {ours / plain:.2f} |", flush=True)
 
 
 def in_memory(workload):
@@ -59,7 +77,8 @@ def in_memory(workload):
 
 
 def report():
-    print("| µs of CPU a token | Subscriber | `BlockingChat` | Ratio |\n|---|--:|--:|--:|")
+    print("| µs of CPU a token | Subscriber | Bare queue and thread | `BlockingChat` | Ratio |")
+    print("|---|--:|--:|--:|--:|")
     compare("In memory, 50 turns of 24 tokens", in_memory(workloads.text(0.003)), 9, turns=50)
     compare("In memory, 20 turns of 400 tokens", in_memory(workloads.text(0.05)), 9, turns=20)
     compare("In memory, 8,000 tokens", in_memory(workloads.text()), 9)
@@ -68,8 +87,8 @@ def report():
     with server.running() as url:
         burst, paced = HttpChatTransport(url), HttpChatTransport(f"{url}/crowd")
         compare("Over a socket, 80,000 tokens in a burst", burst, 3, extra_body={"scale": 10})
-        compare("Over a socket, 1 chat at 20 tokens a second", paced, 1)
-        compare("Over a socket, 50 such chats, a thread each", paced, 1, chats=50)
+        compare("Over a socket, 1 chat at 20 tokens a second", paced, 2)
+        compare("Over a socket, 50 such chats, a thread each", paced, 3, chats=50)
 
 
 if __name__ == "__main__":

@@ -128,7 +128,7 @@ class Pipeline(Observer[Step]):
         return subscription
 
     def blame(self, error: BaseException) -> None:
-        """Deal with what a subscriber or a job has raised. It may be a host's way to stop a script."""
+        """Deal with what a subscriber or a job raised. It may be a host's way to stop a script."""
         if isinstance(error, HARMLESS):
             return log.error("A subscriber or callback raised", exc_info=error)
         waiters = {*self._following, *self.state.waiters}

@@ -102,9 +102,12 @@ def test_a_thread_goes_on_chatting_after_the_main_thread_has_ended(start):
             threading.main_thread().join()
             chat = BlockingChat(HttpChatTransport(QUICK.replace("127.0.0.1", "localhost")))
             print(chat.send_text("Hi").raise_for_error().status)
+            call = {"type": "tool-input-available", "toolCallId": "c", "toolName": "t", "input": {}}
+            chat = BlockingChat(ScriptedTransport([[call], []]), tools={"t": lambda: "ran"})
+            print(chat.send_text("Hi").reply.tool_calls()[0].output)
         threading.Thread(target=converse).start()
     """
-    assert output_of(start(script)) == ["ready"]
+    assert output_of(start(script)) == ["ready", "ran"]
 
 
 @posix_only

@@ -4,43 +4,20 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
 
 from ..chat.delivery import log
+from ..chat.threads import LastingPool
 from ..operators.clock import running_loop
 
-T = TypeVar("T")
-
 _WIND_DOWN_SECONDS = 5.0
-
-
-class _LastingPool(ThreadPoolExecutor):
-    """Pools refuse work once the main thread has ended, but other threads still resolve hosts."""
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        with suppress(RuntimeError):
-            return super().submit(fn, *args, **kwargs)
-        future: Future[T] = Future()
-
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(fn(*args, **kwargs))
-                except BaseException as error:
-                    future.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
-        return future
 
 
 class _LoopThread(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="rxaisdk-loop", daemon=True)
         self.loop = asyncio.new_event_loop()
-        self.loop.set_default_executor(_LastingPool(thread_name_prefix="rxaisdk-pool"))
+        self.loop.set_default_executor(LastingPool(thread_name_prefix="rxaisdk-pool"))
         self.is_running = threading.Event()
         self._is_wanted = True
 

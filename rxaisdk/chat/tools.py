@@ -13,6 +13,7 @@ from ..protocol import ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolUIPar
 from ..protocol.model.user_types import require_readable, require_writable
 from ..protocol.reduce.calls import ToolResult
 from .holding import holding_up
+from .threads import LastingPool
 
 Report = Callable[[ToolResult], None]
 
@@ -103,14 +104,12 @@ def _output_type(returned: Any) -> Any:
 async def run_all(
     runs: Sequence[tuple[ClientTool, ToolUIPart]], report: Report, chat: object
 ) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
     async def run(tool: ClientTool, call: ToolUIPart) -> None:
         with holding_up(chat, "a client tool"):
             await tool.run(call, report, threads)
 
     # A pool of their own: the loop's default has few threads, and also resolves host names.
-    threads = ThreadPoolExecutor(_MAX_THREADS, "rxaisdk-tool")
+    threads = LastingPool(_MAX_THREADS, "rxaisdk-tool")
     try:
         await asyncio.gather(*(run(tool, call) for tool, call in runs))
     finally:

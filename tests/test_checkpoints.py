@@ -126,6 +126,32 @@ async def test_a_failed_save_is_raised_unless_a_later_one_made_up_for_it(failing
     assert (chat.snapshot.reply.text, "disk full" in caplog.text) == ("a", True)
 
 
+@pytest.mark.parametrize("user_text", [None, "And then?"])
+@pytest.mark.parametrize("is_client_tool", [False, True])
+async def test_nothing_acts_on_an_answer_until_it_is_saved(is_client_tool, user_text):
+    stored, runs, is_full = [], [], False
+
+    async def save(messages):
+        if is_full:
+            raise OSError("disk full")
+        stored.append(calls(messages)[0].state if calls(messages) else "question")
+
+    tools = {"tool": lambda: runs.append(stored[-1])} if is_client_tool else {}
+    chat, transport = scripted([call(), ask(), FINISH], reply("a"), on_checkpoint=save, tools=tools)
+    await chat.send_text("Hi")
+    is_full = True
+    approving = chat.respond_to_approvals([ApprovalDecision("ok-c", True)], user_text=user_text)
+    with pytest.raises(ChatError, match="disk full"):
+        await approving
+    with pytest.raises(ChatError, match="disk full"):
+        await chat.continue_turn()
+    assert (chat.snapshot.status, runs, len(transport.requests)) == ("error", [], 1)
+    is_full = False
+    assert (await chat.continue_turn()).raise_for_error().reply.text == "a"
+    assert (runs, len(transport.requests)) == (["approval-responded"] * is_client_tool, 2)
+    assert transport.requests[1].messages[-1].text == (user_text or "")
+
+
 async def test_a_save_that_waits_for_its_own_chat_fails():
     async def save(messages):
         await chat.idle()

@@ -19,7 +19,9 @@ class Saver:
         self._waiting: deque[Messages] = deque()
         self._running: Awaitable[object] | None = None
         self._task: asyncio.Task[None] | None = None
-        self._failure: BaseException | None = None
+        self._latest: Messages = ()
+        self._is_lost = False
+        self._failure: ChatError | None = None  # Until it has been raised.
 
     def put(self, messages: Messages) -> None:
         self._waiting.append(messages)
@@ -31,11 +33,19 @@ class Saver:
         while task := self._keep_going():
             await asyncio.wait([task])  # Not `await task`: a cancelled turn still saves.
 
+    async def secure(self) -> ChatError | None:
+        """Why the latest transcript is not saved, if so. A save that failed before is repeated."""
+        await self.done()
+        if self._is_lost and not self._failure:
+            self.put(self._latest)
+            await self.done()
+        return self._failure
+
     def raise_failure(self) -> None:
         """Raise, once, if the latest transcript was not saved."""
         failure, self._failure = self._failure, None
         if failure:
-            raise ChatError(str(as_chat_error(failure, "on_checkpoint"))) from failure
+            raise failure
 
     def _keep_going(self) -> asyncio.Task[None] | None:
         if self._running and not self._task and (loop := running_loop()):
@@ -45,8 +55,9 @@ class Saver:
     def _start_next(self) -> None:
         self._running = None
         while self._waiting and self._running is None:
+            self._latest, self._failure, self._is_lost = self._waiting.popleft(), None, False
             try:
-                result, self._failure = self._save(self._waiting.popleft()), None
+                result = self._save(self._latest)
             except HARMLESS as error:
                 self._fail(error)
             else:
@@ -65,5 +76,6 @@ class Saver:
             self._task = self._running = None
 
     def _fail(self, error: BaseException) -> None:
-        self._failure = error
+        self._failure = ChatError(str(as_chat_error(error, "on_checkpoint")))
+        self._failure.__cause__, self._is_lost = error, True
         log.error("on_checkpoint raised", exc_info=error)

@@ -133,7 +133,8 @@ class Close(NamedTuple):
 
 
 class ToolsEnded(NamedTuple):
-    pass
+    obstacle: ChatError | None = None
+    """What kept them from starting."""
 
 
 class Decided(NamedTuple):

@@ -129,8 +129,9 @@ class Jobs:
         request, transport = job.request, self._settings.transport
         if self._closing:
             await asyncio.wait(self._closing)
-        if self.saver and request.message_id:
-            await self.saver.done()  # Or after a crash, the user is asked about what has been done.
+        # Or after a crash, the user is asked about what has been done.
+        if job.has_answers and self.saver and (unsaved := await self.saver.secure()):
+            return self._report(job, Closed(unsaved))
         clock, pause = asyncio.get_running_loop().time, 0.0
         if job.pause:
             began = clock()
@@ -156,8 +157,8 @@ class Jobs:
         self._report(job, decoder.close(await reader.read(response.body, decoder)))
 
     async def _run_tools(self, job: RunTools) -> None:
-        if self.saver:
-            await self.saver.done()
+        if self.saver and (unsaved := await self.saver.secure()):
+            return self._report(job, ToolsEnded(unsaved))
         clock = asyncio.get_running_loop().time
         began = clock()
         outside = copy_context()  # Subscribers are no part of the tool that reports.

@@ -10,7 +10,7 @@ from ..protocol.response.inputs import Opened
 from ..protocol.response.resumption import News
 from . import commands, inputs, turns
 from .inputs import Command, Report
-from .phases import Move, Phase
+from .phases import Phase
 from .state import Ask, ChatState, Notice
 
 Step = tuple[ChatState, ChatSnapshot, News]
@@ -96,10 +96,8 @@ def _heed(chat: ChatState, report: Report) -> None:
             chat.snapshot = apply_rule(chat.snapshot, put_first_result, result)
             if not getattr(result, "preliminary", False):
                 chat.effects += Notice.CHECKPOINT, report
-        case inputs.ToolsEnded():
-            chat.job = None
-            chat.move(Move.COMPLETE)
-            turns.proceed(chat, is_wanted=True)
+        case inputs.ToolsEnded(obstacle):
+            turns.end_tools(chat, obstacle)
         case inputs.Decided(answer):
             asked, chat.job = chat.job, None
             if isinstance(answer, ChatError):

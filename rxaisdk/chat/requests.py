@@ -39,8 +39,9 @@ def post(
     messages: Messages,
     trigger: Trigger = "submit-message",
     message_id: str | None = None,
+    **job: Any,
 ) -> None:
-    chat.job = Fetch(_request(chat, messages, trigger=trigger, message_id=message_id))
+    chat.job = Fetch(_request(chat, messages, trigger=trigger, message_id=message_id), **job)
     posted = Posted(messages, trigger, message_id, chat.ticket.reply_id)
     chat.snapshot, _ = chat.fold.step(chat.snapshot, posted)
     chat.sent, chat.ran, chat.owed = messages, {}, None
@@ -54,11 +55,12 @@ def post_continuation(chat: ChatState) -> None:
     if chat.queue and chat.queue[0].goes_with_answers:
         send = _dequeue(chat)
         extend(chat, Ticket(send.ticket.reply_id))
-        post(chat, (*messages, send.message))
+        messages, message_id = (*messages, send.message), None
     elif has_reply(snapshot):
-        post(chat, messages, message_id=reply_of(snapshot).id)
+        message_id = reply_of(snapshot).id
     else:
-        post(chat, messages, message_id=messages[-1].id if messages else None)
+        message_id = messages[-1].id if messages else None
+    post(chat, messages, message_id=message_id, has_answers=True)
 
 
 def post_next(chat: ChatState) -> None:
@@ -85,9 +87,8 @@ def try_again(chat: ChatState, job: Fetch, error: ChatError) -> bool:
     settings, request = chat.settings, job.request
     if not job.is_resume and is_untouched(error):
         if pause := pause_before(settings.retry, job.tries, error):
-            post(chat, request.messages, request.trigger, request.message_id)
-            assert isinstance(chat.job, Fetch)
-            chat.job = chat.job._replace(tries=job.tries + 1, pause=pause)
+            again = request.messages, request.trigger, request.message_id
+            post(chat, *again, tries=job.tries + 1, pause=pause)
         return pause is not None
     is_cut = isinstance(error, DISCONNECTS) and not isinstance(error, UnreachableError)
     tries = job.tries if job.is_resume and not chat.fold.ending.has_news else 0

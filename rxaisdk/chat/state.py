@@ -43,6 +43,7 @@ class Fetch(NamedTuple):
     tries: int = 0
     """How many before this one have been repeats, and in vain."""
     pause: Pause | None = None
+    has_answers: bool = False
 
 
 class RunTools(NamedTuple):

@@ -100,6 +100,17 @@ def run_tools(chat: ChatState) -> bool:
     return bool(calls)
 
 
+def end_tools(chat: ChatState, obstacle: ChatError | None) -> None:
+    job, chat.job = chat.job, None
+    assert isinstance(job, RunTools)
+    chat.move(Move.COMPLETE)
+    if obstacle:
+        chat.ran = {place: call for place, call in chat.ran.items() if call not in job.calls}
+        fail(chat, obstacle)
+    else:
+        proceed(chat, is_wanted=True)
+
+
 def proceed(chat: ChatState, *, is_wanted: bool = False, may_ask: bool = True) -> bool:
     """With no job running: run client tools, pass the gate, or rest. Return whether it goes on.
 

@@ -3,19 +3,16 @@
 import asyncio
 import json
 import os
-import ssl
 import uuid
-from contextlib import asynccontextmanager
 
 import pytest
-import trustme
 from aiohttp import web
 
-from rxaisdk.protocol.wire.stored import load_messages
+from rxaisdk import load_messages
 
 from .cli_helpers import run, terminal
 from .helpers import DATA, DONE, FINISH, HEADERS, STEP, USER, reply, sse, start, text
-from .sockets import RawServer, chunked, head, response
+from .sockets import RawServer, chunked, head, response, serving, tls
 
 # As the DevTools of Chromium 156 wrote it.
 CHROME = (DATA / "chrome-copy-as-curl.txt").read_text("utf-8")
@@ -24,17 +21,8 @@ FIELDS = {"selectedChatModel": "chat-model", "selectedVisibilityType": "private"
 BY_HAND = ["--last-message", "-H", "Cookie: authjs.session-token=ey/J+x==", "--body"]
 
 
-@asynccontextmanager
-async def serving(handler, tls=None):
-    app = web.Application()
-    app.router.add_route("*", "/api/chat", handler)
-    runner = web.AppRunner(app)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-    try:
-        yield f"127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+def serving_chat(handler, context=None):
+    return serving([web.route("*", "/api/chat", handler)], context)
 
 
 def is_uuid(id):
@@ -68,9 +56,9 @@ class Chatbot:
 @pytest.fixture
 async def chatbot(tmp_path):
     route = Chatbot()
-    async with serving(route.handle) as host:
-        route.url, route.copied = f"http://{host}/api/chat", tmp_path / "copied.txt"
-        route.copied.write_text(CHROME.replace("localhost:3000", host), "utf-8")
+    async with serving_chat(route.handle) as origin:
+        route.url, route.copied = f"{origin}/api/chat", tmp_path / "copied.txt"
+        route.copied.write_text(CHROME.replace("http://localhost:3000", origin), "utf-8")
         yield route
 
 
@@ -131,15 +119,14 @@ async def test_a_copy_of_the_whole_transcript_keeps_its_form_and_leaves_the_old_
 
 
 async def test_cacert_trusts_an_own_authority(tmp_path):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority, context, _ = tls()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
 
     async def answer(request):
         return web.Response(body=sse(*reply("Safe")), headers=HEADERS)
 
-    async with serving(answer, tls) as host:
-        url = f"https://{host}/api/chat"
+    async with serving_chat(answer, context) as origin:
+        url = f"{origin}/api/chat"
         copied = f"curl {url} -k -d '{json.dumps({'messages': [USER]})}'".encode()
         status, _, err = await run("chat", url, "Hi")
         assert (status, "certificate" in err) == (1, True)
@@ -175,7 +162,7 @@ async def test_a_websocket_is_kept_alive_while_the_user_thinks():
                     await socket.send_json(fields | {"requestId": sent["requestId"]})
         return socket
 
-    async with serving(talk) as host, terminal("chat", f"ws://{host}/api/chat") as screen:
+    async with serving_chat(talk) as origin, terminal("chat", f"ws{origin[4:]}/api/chat") as screen:
         for wanted, keys in [("> ", "One\n"), ("Got 1", ""), ("> ", "")]:
             await screen.expect(wanted)
             screen.type(keys)

@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-SECTIONS = "sockets peer growth fairness scale interfaces blocking relay batch notebook".split()  # noqa: SIM905
+SECTIONS = "sockets peer growth fairness scale interfaces streaming relay batch files notebook"
 
-for name in sys.argv[1:] or SECTIONS:
+for name in sys.argv[1:] or SECTIONS.split():
     print(f"\n## {name}\n", flush=True)
     importlib.import_module(f".{name}", __package__).report()

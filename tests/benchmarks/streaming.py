@@ -1,4 +1,4 @@
-"""Streaming through `BlockingChat`, beside a plain subscriber. Both read all of the text."""
+"""Streaming through `Turn` and `BlockingChat`, beside a plain subscriber. Each reads the text."""
 
 import asyncio
 import time
@@ -32,6 +32,23 @@ def subscriber(transport, chats, turns, **options):
     return len(pieces)
 
 
+def async_for(transport, chats, turns, **options):
+    pieces = []
+
+    async def converse():
+        async with ChatController(transport) as chat:
+            for _ in range(turns):
+                async with chat.send_text("Go", **options) as turn:
+                    async for piece in turn.text:
+                        pieces.append(piece)
+
+    async def main():
+        await asyncio.gather(*(converse() for _ in range(chats)))
+
+    asyncio.run(main())
+    return len(pieces)
+
+
 def queue_and_thread(transport, chats, turns, **options):
     """What any reader on another thread pays, for being woken."""
     queues = [SimpleQueue() for _ in range(chats)]
@@ -61,15 +78,16 @@ def blocking(transport, chats, turns, **options):
 
 def compare(name, transport, runs, chats=1, turns=1, **options):
     """The CPU time is the whole process's, so it counts the loop's thread and the readers'."""
-    best, counts = {subscriber: [], queue_and_thread: [], blocking: []}, set()
+    best, counts = {subscriber: [], async_for: [], blocking: [], queue_and_thread: []}, set()
     for _ in range(runs):
         for client, seconds in best.items():
             began = time.process_time()
             counts.add(client(transport, chats, turns, **options))
             seconds.append(time.process_time() - began)
     (tokens,) = counts
-    plain, floor, ours = (min(seconds) / tokens * 1e6 for seconds in best.values())
-    print(f"| {name} | {plain:.1f} | {floor:.1f} | {ours:.1f} | {ours / plain:.2f} |", flush=True)
+    plain, *others = (min(seconds) / tokens * 1e6 for seconds in best.values())
+    ratios = " | ".join(f"{cost / plain:.1f}×" for cost in others)  # noqa: RUF001
+    print(f"| {name} | {plain:.1f} | {ratios} |", flush=True)
 
 
 def in_memory(workload):
@@ -77,7 +95,7 @@ def in_memory(workload):
 
 
 def report():
-    print("| µs of CPU a token | Subscriber | Bare queue and thread | `BlockingChat` | Ratio |")
+    print("| Stream | Subscriber, µs | `Turn` | `BlockingChat` | A bare queue and thread |")
     print("|---|--:|--:|--:|--:|")
     compare("In memory, 50 turns of 24 tokens", in_memory(workloads.text(0.003)), 9, turns=50)
     compare("In memory, 20 turns of 400 tokens", in_memory(workloads.text(0.05)), 9, turns=20)
@@ -89,7 +107,3 @@ def report():
         compare("Over a socket, 80,000 tokens in a burst", burst, 3, extra_body={"scale": 10})
         compare("Over a socket, 1 chat at 20 tokens a second", paced, 2)
         compare("Over a socket, 50 such chats, a thread each", paced, 3, chats=50)
-
-
-if __name__ == "__main__":
-    report()

@@ -80,3 +80,12 @@ def test_only_the_protocol_touches_a_snapshots_private_fields():
         if getattr(node.value, "id", None) != "self"
     ]
     assert touches == []
+
+
+def test_the_documented_command_builds_a_reference_of_every_name(tmp_path):
+    manual = (ROOT / "docs" / "development.md").read_text("utf-8")
+    words = next(line for line in manual.splitlines() if line.startswith("pdoc ")).split()
+    words[words.index("site")] = tmp_path
+    done = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "does not resolve" in done.stderr) == (0, False)
+    assert "resume_url" in (tmp_path / "rxaisdk" / "transports.html").read_text("utf-8")

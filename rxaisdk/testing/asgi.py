@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack
 from typing import Self
 from urllib.parse import unquote
 
+from .._routing.endpoint import Endpoint
+from .._routing.route import Answer, ResumeUrl, RouteTransport
 from ..chat import ChatResponse
 from ..chat.http_form import BodySource, HeaderSource
 from ..chat.transport import as_chat_error
 from ..protocol import ChatConnectionError, ChatError
 from ..protocol.wire.http_head import http_error
-from ..transports.endpoint import Endpoint
-from ..transports.route import Answer, ResumeUrl, RouteTransport
 from .asgi_server import App, Call, Message, Server
 
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Self
 
+from .._routing.redact import Secrets
 from ..protocol import AiStreamError, ChatError, ChatLimitError, ChatProtocolError, DoneEvent
 from ..protocol.model.json_text import loads
 from ..protocol.model.json_values import dumps
 from ..protocol.model.text import excerpt
 from ..protocol.wire.sse import encode_event, frame
 from .idle import IdleTimer
-from .redact import Secrets
 
 _MAX_DEPTH = 500  # Only to protect the parser: each chat applies its own limit to its chunks.
 _READ_BYTES = 64 * 1024

@@ -9,15 +9,15 @@ from urllib.parse import unquote_plus, urlencode
 import aiohttp
 from yarl import URL
 
+from .._routing.cookies import Cookies
+from .._routing.endpoint import Endpoint
+from .._routing.redact import MaskedBody, Secrets
+from .._routing.route import error_body
 from ..chat.http_form import HeaderSource, Resolvable, resolve, user_headers
 from ..protocol import ChatConnectionError, ChatProtocolError
 from ..protocol.model.errors import UnreachableError
 from ..protocol.wire.http_head import http_error
-from .cookies import Cookies
-from .endpoint import Endpoint
 from .network import MAX_HEADER_BYTES, NETWORK_ERRORS, connect_timed_out, failure, new_session
-from .redact import MaskedBody, Secrets
-from .route import error_body
 
 CLOSE_SECONDS = 2.0
 

@@ -7,9 +7,10 @@ from ssl import SSLContext
 
 import aiohttp
 
+from .._routing.endpoint import Endpoint
+from .._routing.route import Answer, ResumeUrl, RouteTransport
 from ..chat import ChatResponse
 from ..chat.http_form import BodySource, HeaderSource
-from .endpoint import Endpoint
 from .http_body import HttpBody
 from .network import (
     MAX_HEADER_BYTES,
@@ -20,7 +21,6 @@ from .network import (
     silence,
     tls_option,
 )
-from .route import Answer, ResumeUrl, RouteTransport
 
 # aiohttp buffers and inflates about three times this ahead of the reader. That bounds both the
 # memory behind a slow reader and the work that one read can bring.

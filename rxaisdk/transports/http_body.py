@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import aiohttp
 
+from .._routing.endpoint import Endpoint
+from .._routing.loops import Share
 from ..protocol import ChatError
-from .endpoint import Endpoint
 from .idle import IdleTimer
-from .loops import Share
 from .network import failure, silence
 
 Take = Callable[[bytes], bool]

@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 
+from .._routing.redact import Secrets
 from ..protocol import ChatConnectionError, ChatError, ChatLimitError, ChatProtocolError
 from ..protocol.model.json_values import dumps
 from ..protocol.model.text import excerpt
@@ -16,7 +17,6 @@ from .frames import Stream, parse_frame
 from .handshake import CLOSE_SECONDS, Handshake, Socket, SocketOptions
 from .idle import IdleTimer
 from .network import NETWORK_ERRORS, abort, reason, silence
-from .redact import Secrets
 
 # In a burst `receive` never pauses, so the reader does, after about 250 frames or 256 KB of them.
 _WORK_PER_TURN, _WORK_PER_FRAME = 256_000, 1000

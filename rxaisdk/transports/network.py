@@ -10,10 +10,10 @@ from typing import Any
 
 import aiohttp
 
+from .._routing.endpoint import Endpoint
 from ..protocol import ChatConnectionError, ChatError, ChatProtocolError
 from ..protocol.model.errors import UnreachableError
 from ..protocol.model.text import excerpt
-from .endpoint import Endpoint
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 MAX_HEADER_BYTES = 64 * 1024

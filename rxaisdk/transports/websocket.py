@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from ssl import SSLContext
 from typing import Any
 
+from .._routing.cookies import Cookies
+from .._routing.endpoint import Endpoint
+from .._routing.loops import PerLoopTransport
 from ..chat import ChatRequest, ChatResponse
 from ..chat.http_form import (
     BodySource,
@@ -19,11 +22,8 @@ from ..chat.http_form import (
 from ..chat.transport import default_body, joined_fields
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.wire.http_head import STREAM_HEADERS
-from .cookies import Cookies
-from .endpoint import Endpoint
 from .frames import Stream
 from .handshake import SocketOptions
-from .loops import PerLoopTransport
 from .multiplex import Multiplexer
 from .network import tls_option
 

@@ -33,3 +33,7 @@ async def use_chat(node, url, *steps, **options):
     """What the real client has after each step: `messages` and `error`."""
     given = {"api": url, "id": "chat", "steps": steps, **options}
     return await asyncio.to_thread(node.run, "client.mjs", given)
+
+
+def last_message_alone(request):
+    return {"id": request.conversation_id, "message": request.messages[-1]}

@@ -480,3 +480,9 @@ def test_the_figure_of_next_to_nothing(prompts):
     figure = latency(results)
     figure.savefig(io.BytesIO())
     assert [words.get_text() for words in figure.axes[3].texts] == ["none"]
+
+
+@pytest.mark.parametrize("show", [to_dataframe, latency])
+def test_a_results_file_is_not_taken_for_results(show):
+    with pytest.raises(TypeError, match="not a frame or a results file"):
+        show("results.jsonl")

@@ -9,10 +9,12 @@ import sys
 
 import pytest
 
-from rxaisdk import ChatController, read_message
+from rxaisdk import ChatController, Retry, read_message
+from rxaisdk import operators as ai
 from rxaisdk.cli.grammar import COMMANDS
 from rxaisdk.recording import RecordingTransport
 from rxaisdk.testing import ScriptedTransport, demo_server
+from rxaisdk.transports import HttpChatTransport
 
 from .cli_helpers import COMMAND, run, terminal
 from .helpers import (
@@ -21,6 +23,7 @@ from .helpers import (
     DATA,
     DONE,
     FINISH,
+    START,
     USER,
     call,
     data,
@@ -240,3 +243,21 @@ async def test_a_file_with_several_chats_lists_them_and_one_can_be_picked(tmp_pa
     assert picked == (0, "> When?\n\nAt 9:40\n", "")
     status, _, err = await run("check", tmp_path / "r", "--chat", "other")
     assert (status, "weather, trains" in err) == (2, True)
+
+
+async def test_check_names_the_response_and_does_not_blame_the_server_for_a_stop(tmp_path):
+    path = tmp_path / "r.jsonl"
+    answers = response(b"Busy", 429, {}), head() + chunked(sse(START, *text("a")[:-1]), end=False)
+
+    async def handle(request, writer):
+        writer.write(answers[len(server.requests) - 1])
+        return len(server.requests) > 1
+
+    async with RawServer(handle) as server:
+        transport = RecordingTransport(HttpChatTransport(server.url), path)
+        async with ChatController(transport, retry=Retry(delay=0)) as chat:
+            chat.events.pipe(ai.text_deltas()).subscribe(lambda _: chat.stop())
+            await chat.send_text("Hi")
+    status, out, _ = await run("check", path)
+    assert (status, out.startswith("error in response 1: the request was refused")) == (1, True)
+    assert out.endswith("A request got no stream: 3 events, 1 error, 0 warnings.\n")

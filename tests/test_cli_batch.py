@@ -16,7 +16,7 @@ from rxaisdk import load_messages
 from rxaisdk.cli import main
 
 from .cli_helpers import COMMAND, run, terminal
-from .helpers import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, USER, reply, sse
+from .helpers import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, USER, call, reply, sse
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, locks and modes")
 
@@ -43,6 +43,8 @@ class Route:
             await self.released.wait()
         elif said == "ask":
             chunks = ASKING
+        elif said == "call":
+            chunks = [START, call(), FINISH]
         elif said == "refuse":
             return web.Response(status=401, text=f"{request.url.query} {dict(request.headers)}")
         elif said.startswith("fail") and not self.is_mended:
@@ -339,3 +341,11 @@ async def test_a_terminal_gets_a_bar_and_then_a_table_in_which_server_text_stays
             await screen.expect(wanted)
         assert await screen.process.wait() == 1
     assert "\x1b]0" not in screen.text
+
+
+async def test_results_that_wait_for_an_answer_are_counted(route, tmp_path, out):
+    (tmp_path / "prompts.txt").write_text("ask\ncall\nHi\n")
+    _, report, _ = await run("batch", route.url, tmp_path / "prompts.txt", "--out", out)
+    assert "2 of the good ended at an approval or a client tool's call" in report
+    lines = sorted(map(json.loads, out.read_text().splitlines()), key=lambda line: line["index"])
+    assert [line["open_calls"] for line in lines] == [[], ["tool"], []]

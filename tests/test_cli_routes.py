@@ -8,10 +8,24 @@ import uuid
 import pytest
 from aiohttp import web
 
-from rxaisdk import load_messages
+from rxaisdk import load_messages, read_message
 
 from .cli_helpers import run, terminal
-from .helpers import DATA, DONE, FINISH, HEADERS, STEP, USER, reply, sse, start, text
+from .helpers import (
+    ANSWERED,
+    ASKING,
+    DATA,
+    DONE,
+    FINISH,
+    HEADERS,
+    STEP,
+    USER,
+    call,
+    reply,
+    sse,
+    start,
+    text,
+)
 from .sockets import RawServer, chunked, head, response, serving, tls
 
 # As the DevTools of Chromium 156 wrote it.
@@ -252,3 +266,17 @@ async def test_the_output_of_json_loads_as_messages(tmp_path):
         assert (await run("chat", server.url, "More", "--messages", tmp_path / "m"))[0] == 0
     sent = load_messages(server.requests[1].body)
     assert [message.text for message in sent] == ["Fine", "Fine", "More"]
+
+
+async def test_a_saved_approval_is_approved_without_a_message_and_denied_with_one(tmp_path):
+    path, stored = tmp_path / "t.json", json.dumps([USER, read_message(ASKING).to_json()])
+    async with RawServer.answering(*map(response, [sse(*ANSWERED), sse(call(), FINISH)])) as server:
+        command = ["chat", server.url, "--transcript", path, "--approve"]
+        path.write_text(stored)
+        assert (await run(*command))[0] == 0
+        (_, approved) = load_messages(path.read_bytes())
+        path.write_text(stored)
+        status, _, notes = await run("chat", server.url, "No", *command[2:])
+    assert (approved.text, approved.tool_calls()[0].approval.approved) == ("Done", True)
+    assert load_messages(path.read_bytes())[1].tool_calls()[0].state == "output-denied"
+    assert (status, "denies tool" in notes, "cannot run it" in notes) == (0, True, True)

@@ -11,13 +11,27 @@ import aiohttp
 import pytest
 
 from rxaisdk import ChatController, ChatHttpError, UIMessage, read_message
-from rxaisdk.recording import Recording, RecordingTransport
+from rxaisdk.recording import Recording, RecordingTransport, ReplayTransport
 from rxaisdk.testing import ScriptedTransport, demo_server
 from rxaisdk.transports import HttpChatTransport
 
 from .cli_helpers import COMMAND, run
-from .helpers import ANSWERED, ASKING, DATA, FINISH, START, USER, delta, reply, sse, start, text
-from .relay_helpers import use_chat
+from .har_helpers import final
+from .helpers import (
+    ANSWERED,
+    ASKING,
+    DATA,
+    FINISH,
+    START,
+    USER,
+    delta,
+    reply,
+    sse,
+    start,
+    text,
+    texts,
+)
+from .relay_helpers import last_message_alone, use_chat
 from .sockets import RawServer, chunked, head, response
 
 POSTED = {"id": "chat", "messages": [USER]}
@@ -169,3 +183,22 @@ async def test_a_busy_port_costs_no_file(tmp_path):
         options = "--port", taken.getsockname()[1], "--record", tmp_path / "r.jsonl"
         status, _, error = await run("serve", DATA / "recording-v1.jsonl", *options)
     assert (status, "cannot listen on port" in error, list(tmp_path.iterdir())) == (2, True, [])
+
+
+async def test_a_page_that_posts_its_last_message_alone_is_recorded_whole(tmp_path):
+    async def converse(transport):
+        chat = ChatController(transport)
+        await chat.send_text("One")
+        chat.approve((await chat.send_text("Pay")).pending_approvals[0])
+        return texts((await chat.idle()).raise_for_error())
+
+    path, answers = (
+        tmp_path / "r.jsonl",
+        [response(sse(*t)) for t in (reply("1"), ASKING, ANSWERED)],
+    )
+    async with RawServer.answering(*answers) as backend:
+        async with serving(backend.url, "--record", path) as server:
+            live = await converse(HttpChatTransport(server.url, body=last_message_alone))
+    assert not any(b'"messages"' in request.body for request in backend.requests)
+    assert texts(final(Recording.load(path))) == live == ["One", "1", "Pay", "Done"]
+    assert await converse(ReplayTransport(path, strict=True)) == live

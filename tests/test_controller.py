@@ -3,14 +3,24 @@
 import asyncio
 import gc
 import threading
+from functools import partial
 from itertools import count, pairwise
 
 import pytest
 from reactivex import operators as ops
 from reactivex.subject import Subject
 
-from rxaisdk import AiStreamError, ChatController, ChatError, TextUIPart, UIMessage
+from rxaisdk import (
+    AiStreamError,
+    ChatController,
+    ChatError,
+    ChatHttpError,
+    Retry,
+    TextUIPart,
+    UIMessage,
+)
 from rxaisdk import operators as ai
+from rxaisdk.batch import run_batch
 from rxaisdk.testing import ScriptedTransport
 
 from .helpers import (
@@ -334,3 +344,32 @@ async def test_a_chat_keeps_no_events_or_old_snapshots():
     for _ in range(50):
         await chat.send_text("Hi")
     assert alive() - before <= 50 * 5  # Two messages, two parts, and the script's own request.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"retry": True}, {"retry": 3}, {"reconnect": False}, {"limits": None}, {"tools": [print]}],
+)
+def test_an_option_of_the_wrong_kind_is_refused_at_once(options):
+    (name,) = options
+    for make in partial(ChatController, Wire()), partial(run_batch, Wire(), []):
+        with pytest.raises(TypeError, match=f"{name} must be"):
+            make(**options)
+
+
+async def test_a_failure_that_the_chat_cannot_take_in_ends_the_turn(caplog):
+    class Odd(ChatHttpError):
+        retry_after = "soon"
+
+    def refuse(request):
+        raise Odd("busy", status_code=429)
+
+    snapshot = await ChatController(ScriptedTransport(refuse), retry=Retry()).send_text("Hi")
+    assert (snapshot.is_streaming, "could not take in" in caplog.text) == (False, True)
+
+
+async def test_a_message_that_is_held_in_the_queue_is_not_given_the_reply_to_another():
+    chat, _ = scripted(ASKING)
+    first, held = await asyncio.gather(chat.send_text("Pay"), chat.send_text("Later"))
+    assert (held.reply, held.queued[0].text, held.messages) == (None, "Later", first.messages)
+    assert first.reply == chat.snapshot.reply == first.messages[1]

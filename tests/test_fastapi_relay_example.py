@@ -9,12 +9,13 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from rxaisdk import load_messages
+from rxaisdk import ChatController, load_messages
 from rxaisdk.relay import serve
 from rxaisdk.testing import ScriptedTransport, demo_server
+from rxaisdk.transports import HttpChatTransport
 
-from .helpers import FINISH, START, STEP, USER, Wire, delta, reply, text
-from .relay_helpers import use_chat
+from .helpers import FINISH, START, STEP, USER, Wire, delta, reply, text, texts
+from .relay_helpers import last_message_alone, use_chat
 from .sockets import RawServer, response
 from .test_live_servers import under_uvicorn
 
@@ -90,3 +91,14 @@ async def test_a_page_that_leaves_and_is_loaded_after_a_restart_resumes(node, re
         "Hi",
         "So far, so good",
     ]
+
+
+async def test_a_page_that_posts_its_last_message_alone_keeps_its_history(relay_to):
+    async with serve(ScriptedTransport([reply("1"), reply("2")])) as upstream:
+        async with relay_to(upstream) as url:
+            transport = HttpChatTransport(url, body=last_message_alone)
+            chat = ChatController(transport, id="chat")
+            for question in "One", "Two":
+                await chat.send_text(question)
+            assert load_messages(await history(url)) == chat.snapshot.messages
+    assert texts(chat.snapshot) == ["One", "1", "Two", "2"]

@@ -7,7 +7,7 @@ import pytest
 from rxaisdk import ChatController, UIMessage, read_message
 from rxaisdk.testing import ScriptedTransport, normalize
 
-from .helpers import ASKING, EVERY_CHUNK, FINISH, STEP, ask, call, data, output, start, text
+from .helpers import ASKING, EVERY_CHUNK, FINISH, STEP, USER, ask, call, data, output, start, text
 
 
 def run(salt, city="Oslo"):
@@ -70,3 +70,7 @@ async def test_a_transcript_gives_a_list():
 def test_a_missing_reply_is_named():
     with pytest.raises(TypeError, match="no reply"):
         normalize(None)
+
+
+def test_stored_messages_normalize_as_messages_do():
+    assert normalize([USER]) == [normalize(USER)] == [USER | {"id": "message-1"}]

@@ -458,3 +458,22 @@ async def test_a_resume_gets_the_upstreams_headers_that_the_client_never_saw():
 def test_misuse_is_told_at_once(make):
     with pytest.raises(TypeError, match="must be"):
         make()
+
+
+async def test_a_last_message_alone_is_stored_only_with_its_history(caplog):
+    finishes, upstream = [], ScriptedTransport([reply("a"), ASKING, ANSWERED])
+    relay = Relay(upstream, on_finish=finishes.append)
+    posted = {"id": "chat", "message": USER}
+    await relayed(relay, ChatRequest.from_json(posted, extra_headers={"Cookie": "a=b"}))
+    assert (finishes, "with_history" in caplog.text) == ([], True)
+    assert upstream.requests[0].to_json() == posted | {"trigger": "submit-message"}
+    assert upstream.requests[0].extra_headers == {"cookie": "a=b"}
+
+    earlier = [USER | {"id": "before"}, read_message(reply("b")).to_json() | {"id": "answer"}]
+    await relayed(relay, ChatRequest.from_json(posted).with_history(earlier))
+    posted["message"] = finishes[0].message.to_json()
+    await relayed(relay, ChatRequest.from_json(posted).with_history(finishes[0].messages))
+    assert [message.text for message in finishes[1].messages] == ["Hi", "b", "Hi", "Done"]
+    assert len(upstream.requests[2].to_json()["messages"]) == 4
+    whole = ChatRequest.from_json({"messages": [USER]})
+    assert whole.with_history(earlier) is whole

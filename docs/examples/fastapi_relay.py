@@ -64,6 +64,8 @@ async def send(request: Request) -> Response:
         posted = ChatRequest.from_json(await request.body())
     except ChatProtocolError as error:
         raise HTTPException(400, str(error)) from None
+    # A page may post its last message alone.
+    posted = posted.with_history(load_messages(stored(posted.conversation_id)))
     response = await relay.send(posted)
     if response.status_code == 200:
         save(posted, posted.messages)  # For a page that is reloaded while the reply streams.

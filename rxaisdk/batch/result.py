@@ -1,5 +1,6 @@
 """What came of one prompt."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -25,7 +26,7 @@ class BatchResult:
     metadata: tuple[Any, ...]
     """For each response that sent metadata, what it sent."""
     tools: tuple[tuple[str, float | None], ...]
-    """For each call, the tool's name and its seconds, or None if the server did not run it."""
+    """For each call, the tool's name and its seconds, or None if it did not run."""
     tokens: int
     """How many deltas of text or reasoning came."""
 
@@ -37,3 +38,13 @@ class BatchResult:
     def __repr__(self) -> str:
         outcome = repr(self.error or excerpt(self.reply.text if self.reply else "", 60))
         return f"<BatchResult {self.index}, {outcome}>"
+
+
+def each_result(results: Iterable[BatchResult]) -> Iterator[BatchResult]:
+    for result in results:
+        if not isinstance(result, BatchResult):
+            raise TypeError(
+                "this takes the BatchResults of `run_batch`, not a frame or a results file;"
+                f" it got {type(result).__name__} in a {type(results).__name__}"
+            )
+        yield result

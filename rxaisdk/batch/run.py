@@ -1,6 +1,5 @@
 """`run_batch`"""
 
-import inspect
 import operator
 from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
 from typing import Any
@@ -39,8 +38,6 @@ def run_batch(
             async. Without it, a chat ends at its open approval, which is no failure.
         options: For each `ChatController`. `retry` is on, unless it is given as None.
     """
-    if isinstance(transport, str):
-        raise TypeError("pass a transport, such as HttpChatTransport(url), and not a URL")
     # These can be iterated too, but give letters, keys or the names of columns.
     is_one_thing = isinstance(prompts, (str, bytes, Mapping)) or hasattr(prompts, "columns")
     if is_one_thing or not isinstance(prompts, (Iterable, AsyncIterable)):
@@ -52,8 +49,9 @@ def run_batch(
         raise TypeError("approve must be a function, such as `lambda approval: True`")
     if options.get("id") is not None:
         raise TypeError("the chats of a batch cannot share an id; `id_generator` makes theirs")
-    inspect.signature(ChatController).bind(transport, **options)  # One error, not one a prompt.
     options = {"retry": Retry(), **options, "messages": as_messages(options.get("messages", ()))}
+    trial: dict[str, Any] = {**options, "id": ""}
+    ChatController(transport, **trial)  # One error, not one a prompt.
 
     def converse(index: int, prompt: Prompt) -> Awaitable[BatchResult]:
         return Conversation(transport, approve, options).result(index, prompt)

@@ -5,7 +5,8 @@ from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..protocol.model.json_values import copy_json
-from .result import BatchResult
+from ..protocol.reduce.calls import open_calls
+from .result import BatchResult, each_result
 
 if TYPE_CHECKING:
     import pandas
@@ -20,6 +21,7 @@ class Row(NamedTuple):
     finish_reason: str | None
     tools: list[str]
     pending_approvals: list[str]
+    open_calls: list[str]
     requests: int
     tokens: int
     time_to_first_token: float | None
@@ -42,6 +44,7 @@ def row_of(result: BatchResult) -> Row:
         finish_reason=result.snapshot.finish_reason,
         tools=[name for name, _ in result.tools],
         pending_approvals=[approval.tool_name for approval in result.snapshot.pending_approvals],
+        open_calls=[] if error else [call.tool_name for call in open_calls(result.snapshot)],
         requests=metrics.requests,
         tokens=result.tokens,
         time_to_first_token=metrics.time_to_first_token,
@@ -59,7 +62,7 @@ def to_dataframe(results: Iterable[BatchResult]) -> "pandas.DataFrame":
     except ModuleNotFoundError as error:
         raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
 
-    rows = [(result.index, result.prompt, *row_of(result)) for result in results]
+    rows = [(result.index, result.prompt, *row_of(result)) for result in each_result(results)]
     frame = pandas.DataFrame(rows, columns=["index", "prompt", *Row._fields])
     numbers = dict.fromkeys(TIMES, float) | dict.fromkeys(("index", "requests", "tokens"), int)
     return frame.astype(numbers).set_index("index").sort_index(kind="stable")

@@ -23,7 +23,7 @@ class Backoff(Value):
     """Tries in a row, after the first failure, that may bring nothing new."""
     delay: float = attrs.field(default=0.5, validator=attrs.validators.ge(0))
     """Seconds before the first of them. It doubles with each, and jitter takes off up to half."""
-    max_delay: float = 30.0
+    max_delay: float = attrs.field(default=30.0, validator=attrs.validators.ge(0))
     """The most that the delay grows to."""
 
 

@@ -106,6 +106,10 @@ class ChatController:
     ) -> None:
         if isinstance(transport, str):
             raise TypeError("pass a transport, such as HttpChatTransport(url), and not a URL")
+        _require("retry", retry, Retry | None, "Retry(), or None")
+        _require("reconnect", reconnect, Reconnect | None, "Reconnect(), or None")
+        _require("limits", limits, Limits, "Limits()")
+        _require("tools", tools, Mapping | None, "a dict of functions by name")
         rules = Rules(
             require_protocol_header,
             require_finish,
@@ -431,6 +435,12 @@ class ChatController:
                 self._pipeline.is_reducing = False
 
         return shielded
+
+
+def _require(name: str, given: object, kind: Any, example: str) -> None:
+    """Some options are first used at a failure, when it is too late to hear of a mistake."""
+    if not isinstance(given, kind):
+        raise TypeError(f"{name} must be {example}, not {type(given).__name__}")
 
 
 def _sending(message: UIMessage, message_id: str | None, ticket: Ticket) -> Command:

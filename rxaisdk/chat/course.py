@@ -10,7 +10,7 @@ from ..protocol import (
     UIMessage,
     UIStreamEvent,
 )
-from ..protocol.model.snapshot import has_reply, looks_different, reply_of
+from ..protocol.model.snapshot import has_reply, looks_different, reply_of, unanswered
 from .delivery import Channel
 from .inputs import Abandon, Command, Send, Sent, ToolReported, Waiter
 from .pipeline import Pipeline
@@ -101,6 +101,8 @@ class Course:
 
     def end(self, snapshot: ChatSnapshot) -> None:
         self.leave()
+        if self._is_unsent:
+            snapshot = unanswered(snapshot)
         if self.latest is None or looks_different(self.latest, snapshot):
             self._on_snapshot(snapshot)
         self.latest, self._ended_at = snapshot, self._clock()

@@ -144,7 +144,7 @@ class Decided(NamedTuple):
 
 
 class JobLost(NamedTuple):
-    """Its task was cancelled from outside: the loop is shutting down."""
+    """It has ended with no report, as when the loop shuts down."""
 
 
 # What the reducer leaves for later, when subscribers have had their say

@@ -117,7 +117,11 @@ class Jobs:
             if self._task:
                 self._task.remove_done_callback(self._on_done)
             self._task = None  # It ends by itself.
-            self._push(last_word)
+            try:
+                self._push(last_word)
+            except Exception:  # Or the turn would wait for ever for this job.
+                log.exception("The chat could not take in the end of a request or a tool")
+                self._push(JobLost())
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):

@@ -3,7 +3,7 @@
 import json
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Literal, Self, get_args
 
@@ -11,7 +11,7 @@ import attrs
 
 from ..protocol import ChatConnectionError, ChatError, ChatProtocolError, UIMessage
 from ..protocol.model.json_values import copy_json
-from ..protocol.model.messages import as_messages
+from ..protocol.model.messages import as_messages, ending_with
 from ..protocol.model.text import excerpt
 from ..protocol.wire.http_head import without_url_secrets
 
@@ -37,6 +37,8 @@ class ChatRequest:
     """How the chat reads the answer, as JSON. A recording stores it for playback."""
     _is_foreign: bool = attrs.field(default=False, eq=False, kw_only=True)
     """It came from a client, whose fields must not replace those that a transport sets."""
+    _lacks_history: bool = attrs.field(default=False, eq=False, kw_only=True)
+    """Its client has posted the last message alone."""
 
     def to_json(self) -> dict[str, Any]:
         """The default body: `extra_body`, then `id`, `messages`, `trigger` and `messageId`."""
@@ -44,12 +46,18 @@ class ChatRequest:
         return body
 
     @classmethod
-    def from_json(cls, body: Mapping[str, Any] | str | bytes) -> Self:
+    def from_json(
+        cls,
+        body: Mapping[str, Any] | str | bytes,
+        *,
+        extra_headers: Mapping[str, str] | None = None,
+    ) -> Self:
         """The request that a client has posted. Keys beyond the protocol's go to `extra_body`.
 
         Args:
-            body: Its JSON, parsed or not. With no `messages`, a `message` is the whole
-                transcript. With no `id`, the chat gets a new one.
+            body: Its JSON, parsed or not. With no `id`, the chat gets a new one. If it has a
+                `message` and no `messages`, `with_history` can add the rest.
+            extra_headers: Headers to send on with it, such as the user's cookie.
 
         Raises:
             ChatProtocolError: It is no chat request. The text says why, and suits a 400.
@@ -70,10 +78,26 @@ class ChatRequest:
                 raise _bad_request(f"`{key}` must be a string")
         if trigger not in get_args(Trigger):
             raise _bad_request(f"`trigger` must be {' or '.join(get_args(Trigger))}")
-        messages = _posted_messages(parsed)
         return cls(
-            chat_id or str(uuid.uuid4()), messages, trigger, message_id, fields, is_foreign=True
+            chat_id or str(uuid.uuid4()),
+            _posted_messages(parsed),
+            trigger,
+            message_id,
+            fields,
+            lowercase(extra_headers or {}),
+            is_foreign=True,
+            lacks_history="messages" not in parsed,
         )
+
+    def with_history(self, stored: Iterable[UIMessage]) -> Self:
+        """The request with the `stored` transcript before a message that was posted alone.
+
+        A request that came with its whole transcript stays as it is.
+        """
+        if not self._lacks_history:
+            return self
+        messages = ending_with(as_messages(stored), self.messages[-1])
+        return attrs.evolve(self, messages=messages, lacks_history=False)
 
     def __repr__(self) -> str:
         # The extras are left out: they often hold credentials.
@@ -114,7 +138,13 @@ def default_body(request: ChatRequest, own: Mapping[str, Any] | None = None) -> 
     }
     if request.message_id is not None:
         body["messageId"] = request.message_id
+    if request._lacks_history and "message" in body:
+        del body["messages"]  # A route would take that one message for the whole chat.
     return body
+
+
+def lacks_history(request: ChatRequest) -> bool:
+    return request._lacks_history
 
 
 def notes_of(request: ChatRequest) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from ..protocol.reduce.calls import (
     awaits_approval,
     client_calls,
     is_answered,
-    lacks_output,
     may_run,
+    open_calls,
 )
 from ..protocol.response.fold import Stage
 from .inputs import MoveQueue, Proceed, Waiter
@@ -122,7 +122,7 @@ def proceed(chat: ChatState, *, is_wanted: bool = False, may_ask: bool = True) -
     may_go_on = (is_wanted or chat.owed or asks) and chat.phase is not Phase.CUT
     if may_go_on and not awaits_approval(chat.snapshot):
         if is_wanted or (chat.owed and has_unsent_answers(chat)):
-            if run_tools(chat) or (not lacks_output(chat.snapshot) and _resend(chat)):
+            if run_tools(chat) or (not open_calls(chat.snapshot) and _resend(chat)):
                 return True
         elif asks:
             chat.job = Ask(chat.snapshot.messages)
@@ -221,7 +221,7 @@ def move_queue(chat: ChatState, *, was_asked: bool = False) -> None:
     if chat.is_busy or not chat.queue:
         return
     snapshot, is_held = chat.snapshot, chat.phase is not Phase.IDLE and not was_asked
-    if is_held or awaits_approval(snapshot) or lacks_output(snapshot) or has_unsent_answers(chat):
+    if is_held or awaits_approval(snapshot) or open_calls(snapshot) or has_unsent_answers(chat):
         let_go(chat, *(send.ticket.waiter for send in chat.queue))
         chat.queue = tuple(s._replace(ticket=s.ticket._replace(waiter=None)) for s in chat.queue)
     else:

@@ -21,7 +21,7 @@ class Tally:
 
     def __init__(self, prompts: int) -> None:
         self.prompts = prompts
-        self.good = self.earlier = self.failed = self._tokens = 0
+        self.good = self.earlier = self.failed = self._unanswered = self._tokens = 0
         self._times = {name: array("d") for name in TIMES}
         self._failures: dict[tuple[str, str | None], dict[str, Any]] = {}
 
@@ -42,6 +42,7 @@ class Tally:
 
     def _add_good(self, line: Line) -> None:
         self.good += 1
+        self._unanswered += bool(line.get("pending_approvals") or line.get("open_calls"))
         for name, times in self._times.items():
             if line.get(name) is not None:
                 times.append(line[name])
@@ -55,6 +56,7 @@ class Tally:
         return {
             "prompts": self.prompts,
             "good": self.good,
+            "unanswered": self._unanswered,
             "failed": self.failed,
             "not_run": self.prompts - self.good - self.failed,
             "earlier": self.earlier,
@@ -81,6 +83,9 @@ def print_report(report: dict[str, Any], out: Terminal) -> None:
     counts += f", {report['not_run']:,} not run" * bool(report["not_run"])
     total = f"{report['prompts']:,} prompt{'s' * (report['prompts'] != 1)}"
     out.line_of((total, "bold"), f": {counts}")
+    if count := report["unanswered"]:
+        waiting = "ended at an approval or a client tool's call that nobody answered"
+        out.line_of((f"{count:,} of the good {waiting}.", "yellow"))
     if report["good"]:
         out.line_of("\n", (" " * 19 + "".join(f"{f'p{p}':>11}" for p in _PERCENTILES), "bold"))
         for name in TIMES:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..chat import ChatController
+from ..protocol import ChatSnapshot
 from ..protocol.model.json_values import dumps
 from .host import Host
 from .inputs import UsageError, read_text
@@ -51,12 +52,15 @@ def run(arguments: Namespace) -> int:
     is_interactive = message is None and sys.stdin.isatty()
     if message is None and not (is_interactive or arguments.resume):
         message = read_text("-").strip()
-    if message == "":
+    history = file.messages if file else arguments.messages
+    is_asked = bool(ChatSnapshot(history).pending_approvals)
+    answers = is_asked and not message and (is_interactive or arguments.approve)
+    if message == "" and not answers:
         raise UsageError("there is no message: give one as an argument or on stdin")
     chat = ChatController(
         recorded(route.transport, arguments),
         id=route.chat_id,
-        messages=file.messages if file else arguments.messages,
+        messages=history,
         on_checkpoint=partial(file.save, route.chat_id) if file else None,
         **route.chat_options,
     )
@@ -73,6 +77,8 @@ def run(arguments: Namespace) -> int:
     with Host() as host:
         session = Session(host, host.enter(lambda: chat), out, approve=arguments.approve)
         status = answered(session.resume()) if arguments.resume else 0
+        if answers and not status and chat.pending_approvals:
+            status = answered(session.answer())
         if is_interactive:
             for text in _typed(host, out):
                 status = int(answered(session.send(text)) == 1)

@@ -56,7 +56,7 @@ def _check(arguments: Namespace) -> CheckReport:
 
 
 def _print(report: CheckReport, out: Terminal) -> None:
-    several = any(finding.response > 1 for finding in report.findings)
+    several = report.response_count > 1
     for finding in report.findings:
         place = f" in response {finding.response}" * several
         place += f" at event {finding.event}" * (finding.event is not None)
@@ -64,7 +64,8 @@ def _print(report: CheckReport, out: Terminal) -> None:
         out.line_of((finding.severity + place, f"bold {colour}"), f": {finding.problem}")
         out.line_of((f"  fix: {finding.fix}", "dim"))
     if not report.is_judged:
-        out.line_of(("There was no stream to check", "bold red"), f": {report.summary()}.")
+        lack = "A request got no stream" if report.event_count else "There was no stream to check"
+        out.line_of((lack, "bold red"), f": {report.summary()}.")
         return
     verdict = ("accepts", "bold green") if report.ok else ("rejects", "bold red")
     out.line_of("useChat ", verdict, f" this stream: {report.summary()}.")

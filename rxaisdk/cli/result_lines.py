@@ -17,7 +17,7 @@ OWN_KEYS = frozenset(
     [
         *("index", "text", "status", "error", "finish_reason", "tools", "pending_approvals"),
         *("requests", "tokens", "time_to_first_token", "duration", "median_gap", "longest_gap"),
-        *("metadata", "cause", "messages", "format"),
+        *("open_calls", "metadata", "cause", "messages", "format"),
     ]
 )
 

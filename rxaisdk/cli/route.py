@@ -165,7 +165,7 @@ class _BodyForm:
             last = request.messages[-1]
             body["message"] = last.text if isinstance(self.copied.get("message"), str) else last
         if self.is_last_message:
-            del body["messages"]
+            body.pop("messages", None)
         if self.copied or self.last_message:  # A strict route refuses a key that it does not know.
             for key in ("trigger", "messageId") * ("trigger" not in self.copied):
                 body.pop(key, None)

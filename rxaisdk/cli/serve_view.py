@@ -68,8 +68,7 @@ class Watched(ChatTransport):
     def _show(
         self, request: ChatRequest, audit: Audit, breakage: ChatError | None, *, is_stopped: bool
     ) -> None:
-        if not is_stopped:  # What a stop leaves undone is no fault of the server's.
-            audit.close(breakage)
+        audit.close(breakage, has_left=is_stopped)
         self._heading(request, request.trigger)
         messages = request.messages
         is_asked = bool(messages) and messages[-1].role == "user"

@@ -12,6 +12,7 @@ from reactivex.disposable import CompositeDisposable
 from ..chat import ApprovalDecision, ChatController
 from ..protocol import ChatSnapshot, PendingApproval
 from ..protocol.model.text import excerpt
+from ..protocol.reduce.calls import open_calls
 from .host import Host
 from .outputs import note
 from .terminal import Terminal, print_error
@@ -25,13 +26,14 @@ def add_approve_argument(parser: ArgumentParser) -> None:
 
 
 class Session:
-    """`send` and `resume` see a turn and its approvals through, and return the exit status."""
+    """Each public method sees a turn and its approvals through, and returns the exit status."""
 
     def __init__(self, host: Host, chat: ChatController, out: Terminal, *, approve: bool) -> None:
         self._host, self._chat, self._out = host, chat, out
         self._interrupted = False
+        self._approves = approve
         self._asks = not approve and sys.stdin.isatty()
-        # Those that came with the transcript are not ours to answer: the next send settles them.
+        # Those that came with the transcript are answered only by `answer`.
         asked = chat.approvals.skip(len(chat.pending_approvals))
         if approve:
             asked.subscribe(chat.approve)
@@ -40,7 +42,15 @@ class Session:
 
     def send(self, text: str) -> int:
         chat = self._chat
+        for approval in chat.pending_approvals:
+            note(f"The new message denies {excerpt(approval.tool_name)}, which awaited approval.")
         return self._show(partial(chat.send_text, text), chat.snapshot, chat.snapshots)
+
+    def answer(self) -> int:
+        """Go on from the approvals that came with the transcript."""
+        chat = self._chat
+        start = self._answering(chat.snapshot)
+        return self._show(start, chat.snapshot, chat.snapshots) if start else 130
 
     def resume(self) -> int:
         chat, messages = self._chat, self._chat.snapshot.messages
@@ -73,24 +83,32 @@ class Session:
         while True:
             with self._host.on_interrupt(self._interrupt):
                 snapshot = self._host.run(partial(watch, start))
-            if (
-                self._interrupted
-                or snapshot.error
-                or not (self._asks and snapshot.pending_approvals)
-            ):
-                return 130 if self._interrupted else 1 if snapshot.error else 0
-            decisions = []
-            for approval in snapshot.pending_approvals:
-                if (decision := self._decide(approval)) is None:
-                    return 130
-                decisions.append(decision)
-            start = partial(self._chat.respond_to_approvals, decisions)
+            if self._interrupted or snapshot.error:
+                return 130 if self._interrupted else 1
+            if not (self._asks and snapshot.pending_approvals):
+                for call in open_calls(snapshot):
+                    note(f"{excerpt(call.tool_name)} is a client tool: this command cannot run it.")
+                return 0
+            if (answering := self._answering(snapshot)) is None:
+                return 130
+            start = answering
+
+    def _answering(self, snapshot: ChatSnapshot) -> Start | None:
+        """None if the user has left without an answer."""
+        decisions = []
+        for approval in snapshot.pending_approvals:
+            if (decision := self._decide(approval)) is None:
+                return None
+            decisions.append(decision)
+        return partial(self._chat.respond_to_approvals, decisions)
 
     def _interrupt(self) -> None:
         self._interrupted = True
         self._chat.stop()
 
     def _decide(self, approval: PendingApproval) -> ApprovalDecision | None:
+        if self._approves:
+            return ApprovalDecision(approval.approval_id, True)
         # The whole input, however long: it is what the user is agreeing to.
         out = Terminal(stderr=not sys.stdout.isatty())
         arguments = json.dumps(approval.input, ensure_ascii=False)

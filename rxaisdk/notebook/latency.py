@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..batch import BatchResult
+from ..batch.result import each_result
 from ..protocol.model.text import excerpt
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class _Run:
         self.durations: list[float] = []
         self.tools: dict[str, list[float]] = defaultdict(list)
         failed = 0
-        for result in results:
+        for result in each_result(results):
             if result.error:
                 failed += 1
             else:

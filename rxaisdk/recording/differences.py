@@ -21,7 +21,8 @@ def _comparable(request: ChatRequest) -> dict[str, Any]:
     messages = [message.to_json() for message in request.messages]
     ids = [message.pop("id") for message in messages]
     body: dict[str, Any] = {"trigger": request.trigger, "messages": messages}
-    if request.message_id in ids:
+    # A closing reply is continued whether or not the page has named it.
+    if request.message_id in (ids[:-1] if ids and messages[-1]["role"] == "assistant" else ids):
         body["messageId"] = f"that of messages[{ids.index(request.message_id)}]"
     return body
 

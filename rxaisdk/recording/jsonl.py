@@ -153,8 +153,9 @@ class _Reader:
         body = exactly(record["body"], dict)
         chat, trigger = str(body.get("id", "")), body.get("trigger", "submit-message")
         messages = self._messages.read(chat, exactly(body["messages"], list), UIMessage.from_json)
+        is_alone = len(messages) == 1 and record.get("lastMessageOnly") is True
         exchange = Exchange(
-            ChatRequest(chat, messages, trigger, body.get("messageId")),
+            ChatRequest(chat, messages, trigger, body.get("messageId"), lacks_history=is_alone),
             record["kind"] == "resume",
             time,
             is_timed=True,

@@ -16,7 +16,7 @@ from .chunk_files import read_chunks
 from .exchange import Exchange, RecordingError, not_read
 from .har import read_har
 from .har_bodies import Beside, MissingBodyError
-from .posted import Posted
+from .posted import Posted, still_to_complete
 from .source import Budget, Source
 
 Loaded = list[tuple[Exchange, Posted | None]]
@@ -47,7 +47,7 @@ def read(file: IO[bytes], budget: Budget, folder: Path | None) -> Loaded:
         return _read_zip(file if size is not None else _in_memory(source), budget)
     if _HAR.match(source.head):
         return read_har(source, lambda name: _open_in_folder(folder, name))
-    return [(exchange, None) for exchange in _read_text(source, size)]
+    return still_to_complete(_read_text(source, size))
 
 
 def _read_text(source: Source, size: int | None) -> list[Exchange]:

@@ -7,9 +7,10 @@ from typing import Any
 import attrs
 
 from ..chat import ChatRequest
-from ..chat.transport import Trigger
+from ..chat.transport import Trigger, lacks_history
 from ..protocol import ChatError, TextUIPart, ToolState, ToolUIPart, UIMessage, read_message
 from ..protocol.model.json_values import dumps
+from ..protocol.model.messages import before_message, ending_with
 from ..protocol.wire.stored import read_stored_message
 from .exchange import Exchange, RecordingError
 from .source import Budget
@@ -84,6 +85,21 @@ def _read(item: Any) -> UIMessage:
     return read_stored_message(item, set())
 
 
+def still_to_complete(exchanges: list[Exchange]) -> list[tuple[Exchange, Posted | None]]:
+    """A recording made in front of a page lacks history where that page has posted none."""
+    requests = filter(None, (exchange.request for exchange in exchanges))
+    chats = {request.conversation_id for request in requests if lacks_history(request)}
+
+    def posted(request: ChatRequest | None) -> Posted | None:
+        if request is None or request.conversation_id not in chats:
+            return None
+        whole = None if lacks_history(request) else request.messages
+        last = request.messages[0] if whole is None else None
+        return Posted(request.conversation_id, whole, last, request.trigger, request.message_id)
+
+    return [(exchange, posted(exchange.request)) for exchange in exchanges]
+
+
 def complete_requests(
     loaded: Iterable[tuple[Exchange, Posted]],
     history: Sequence[UIMessage],
@@ -125,10 +141,9 @@ class _Chat:
     def _after(self, posted: Posted) -> tuple[UIMessage, ...]:
         messages, last = self._with_reply(), posted.message
         if isinstance(last, UIMessage):
-            # The browser makes up the id of a reply that came without one.
-            return (*_before(messages, last.id, or_reply=last.role == "assistant"), last)
+            return ending_with(messages, last)
         if posted.trigger == "regenerate-message":
-            return _before(messages, posted.message_id, or_reply=True)
+            return before_message(messages, posted.message_id, or_reply=True)
         if last is None and (not self._answer or _waits_for_a_tool(messages)):
             return messages
         # Even a question that cannot be read keeps two answers apart.
@@ -145,21 +160,11 @@ class _Chat:
             reply = error.partial_message
         if reply is None or not reply.parts:
             return self._posted
-        earlier = _before(self._posted, None, or_reply=True)
+        earlier = before_message(self._posted, None, or_reply=True)
         return (
             *earlier,
             reply if reply.id else attrs.evolve(reply, id=f"reply-{len(earlier) + 1}"),
         )
-
-
-def _before(
-    messages: tuple[UIMessage, ...], message_id: str | None, *, or_reply: bool
-) -> tuple[UIMessage, ...]:
-    """The messages before the one with this id or, failing that, before a closing reply."""
-    ids = [message.id for message in messages] if message_id else []
-    if message_id and message_id in ids:
-        return messages[: ids.index(message_id)]
-    return messages[:-1] if or_reply and messages and messages[-1].role == "assistant" else messages
 
 
 def _waits_for_a_tool(messages: tuple[UIMessage, ...]) -> bool:

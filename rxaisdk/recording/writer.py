@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from ..chat import ChatRequest
-from ..chat.transport import as_chat_error, default_body, notes_of
+from ..chat.transport import as_chat_error, default_body, lacks_history, notes_of
 from ..protocol import ChatError
 from . import jsonl
 
@@ -63,7 +63,8 @@ class ExchangeLog:
             self._write_line(jsonl.header_line())
         self._notes = notes_of(request)
         body = default_body(attrs.evolve(request, extra_body={}))
-        self.write(kind, body=body, **self._new_notes())
+        form = {"lastMessageOnly": True} if lacks_history(request) else {}
+        self.write(kind, body=body, **form, **self._new_notes())
         self._is_open = True
 
     def write(self, kind: str, **fields: Any) -> None:

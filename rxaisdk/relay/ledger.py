@@ -11,7 +11,7 @@ import attrs
 
 from ..chat import ChatFinishDetails, ChatRequest
 from ..chat.delivery import HARMLESS, log
-from ..chat.transport import as_chat_error
+from ..chat.transport import as_chat_error, lacks_history
 from ..protocol import ChatConnectionError, ChatSnapshot, UIStreamEvent
 from ..protocol.model.errors import DISCONNECTS
 from ..protocol.model.snapshot import reply_of, with_messages
@@ -91,6 +91,9 @@ class Account:
         if on_finish and is_resume and not messages:
             # The reply alone, stored as the transcript, would wipe out the chat.
             log.warning("on_finish is skipped: give `reconnect` a request with the stored messages")
+            on_finish = None
+        elif on_finish and lacks_history(request):
+            log.warning("on_finish is skipped: send `request.with_history(stored_messages)`")
             on_finish = None
         self._on_finish = on_finish
         self._fold, self._snapshot = Fold(Rules()), ChatSnapshot()

@@ -21,7 +21,7 @@ from ..protocol.model.json_text import levels
 from ..protocol.model.limits import DEFAULT_LIMITS
 from ..protocol.model.text import excerpt
 from ..protocol.model.tolerance import report_tolerated
-from ..protocol.response.fold import loose_ends
+from ..protocol.response.fold import Stage, loose_ends
 from ..protocol.response.inputs import Opened, Posted, Rules
 from ..protocol.response.read import Reading
 from ..protocol.wire.http_head import MAX_ERROR_BODY, header_faults, http_error, is_success
@@ -91,9 +91,11 @@ class Audit:
             self._error_body += data[:MAX_ERROR_BODY]
             self.is_over = len(self._error_body) >= MAX_ERROR_BODY
 
-    def close(self, breakage: ChatError | None) -> None:
+    def close(self, breakage: ChatError | None, *, has_left: bool = False) -> None:
         if not self.is_judged:
             return self._blame_status()
+        if has_left and self.reading.fold.stage is Stage.READING:
+            return  # What the client's stop has left undone is no fault of the server's.
         with report_tolerated(self._reject):
             self._check_last_event()
         if not self._parser.count and not self.is_over:

@@ -52,7 +52,7 @@ def check_stream(
             audits.append(audit := Audit(posted, number))
             _check_exchange(audit, exchange)
             history = audit.reading.snapshot.messages
-    return _report(audits)
+    return _report(audits, len(source.exchanges))
 
 
 async def check_transport(
@@ -128,7 +128,7 @@ def _check_exchange(audit: Audit, exchange: Exchange) -> None:
     if exchange.ending == "stopped" and audit.is_judged and not audit.event_count:
         audit.is_judged = False
         return audit.add("warning", None, "the client stopped before any event", "Let it run.")
-    audit.close(breakage)
+    audit.close(breakage, has_left=exchange.ending == "stopped")
     if not exchange.is_framed:
         problem = "these are chunks with no SSE around them, so only the chunks were checked"
         audit.add("warning", None, problem, "On the wire, useChat needs `data: ` lines.")
@@ -142,7 +142,7 @@ def _check_pace(audit: Audit, times: Sequence[float]) -> None:
         audit.add("warning", None, "the whole body arrived at once", fix)
 
 
-def _report(audits: list[Audit]) -> CheckReport:
+def _report(audits: list[Audit], response_count: int = 1) -> CheckReport:
     findings = [finding for audit in audits for finding in audit.findings]
     count = sum(audit.event_count for audit in audits)
     if not count and all(finding.severity != "error" for finding in findings):
@@ -152,4 +152,4 @@ def _report(audits: list[Audit]) -> CheckReport:
         not audit.is_judged and any(f.severity == "error" for f in audit.findings)
         for audit in audits
     )
-    return CheckReport(tuple(findings), count, is_judged)
+    return CheckReport(tuple(findings), count, is_judged, response_count)

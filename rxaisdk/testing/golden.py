@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
 from ..protocol import UIMessage
+from ..protocol.model.messages import as_messages
 
 # Where the protocol has ids and signatures, by the keys that lead there. Lists have no key.
 _PLACES = {
@@ -40,8 +41,9 @@ def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str]
     if message is None:
         raise TypeError("there is no message to normalize: the turn has brought no reply")
     names = {ignore} if isinstance(ignore, str) else set(ignore)
-    is_one = isinstance(message, UIMessage)
-    wire = [each.to_json() for each in ([message] if isinstance(message, UIMessage) else message)]
+    is_one = isinstance(message, (UIMessage, Mapping))
+    given: Any = [message] if is_one else message
+    wire = [each.to_json() for each in as_messages(given)]
     for each in wire:
         each["parts"] = [part for part in each["parts"] if part["type"] not in names]
     endings = tuple(f".{name}" for name in names)

@@ -34,6 +34,7 @@ class CheckReport:
     event_count: int
     is_judged: bool = True
     """False if there was no stream to judge: a refused request, or a body that a file lacks."""
+    response_count: int = 1
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -68,4 +69,7 @@ class CheckReport:
         return {"ok": self.ok, "events": self.event_count, "findings": findings}
 
     def __repr__(self) -> str:
-        return "\n".join([*map(str, self.findings), self.summary()])
+        lines = [
+            f"response {f.response}: " * (self.response_count > 1) + str(f) for f in self.findings
+        ]
+        return "\n".join([*lines, self.summary()])

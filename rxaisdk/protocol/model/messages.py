@@ -71,6 +71,22 @@ class UIMessage(WireValue):
             raise ChatLimitError("the message is nested too deeply") from None
 
 
+def before_message(
+    messages: tuple[UIMessage, ...], message_id: str | None, *, or_reply: bool
+) -> tuple[UIMessage, ...]:
+    """The messages before the one with this id or, failing that, before a closing reply."""
+    ids = [message.id for message in messages] if message_id else []
+    if message_id and message_id in ids:
+        return messages[: ids.index(message_id)]
+    return messages[:-1] if or_reply and messages and messages[-1].role == "assistant" else messages
+
+
+def ending_with(messages: tuple[UIMessage, ...], last: UIMessage) -> tuple[UIMessage, ...]:
+    """The transcript of a client that has `messages`, and posts `last` alone."""
+    # The browser makes up the id of a reply that came without one.
+    return (*before_message(messages, last.id, or_reply=last.role == "assistant"), last)
+
+
 def as_messages(messages: Iterable[UIMessage | Mapping[str, Any]]) -> tuple[UIMessage, ...]:
     """A transcript from messages, or from their wire form."""
     given: tuple[Any, ...] = tuple(messages)

@@ -75,6 +75,8 @@ class Progress(NamedTuple):
     finished: bool = False
     done: bool = False
     failure: AiStreamError | None = None
+    is_unsent: bool = False
+    """This snapshot ends the turn of a message that did not go out."""
     awaits_close: bool = False
     """The status changes when the fold says so, and not at [DONE] or an `error` chunk."""
 
@@ -129,7 +131,12 @@ class ChatSnapshot:
 
     @property
     def reply(self) -> UIMessage | None:
-        """The assistant's answer to the last user message, or None if nothing of it has come."""
+        """The assistant's answer to the last user message, or None if nothing of it has come.
+
+        It is None too in the snapshot that awaiting a queued message gives, if that did not go out.
+        """
+        if self._progress.is_unsent:
+            return None
         if self._reply is not self._frame.blank and not self._frame.later:
             return self._reply.message()
         messages = self.messages
@@ -248,6 +255,11 @@ def with_frame(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
 def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     draft, snapshot._draft = snapshot._draft, None
     return assemble(snapshot._frame, snapshot._progress._replace(**fields), snapshot._reply, draft)
+
+
+def unanswered(snapshot: ChatSnapshot) -> ChatSnapshot:
+    """`snapshot` for a sender who must not take the reply to another message for their own."""
+    return assemble(snapshot._frame, snapshot._progress._replace(is_unsent=True), snapshot._reply)
 
 
 def with_messages(

@@ -67,8 +67,9 @@ def client_calls(snapshot: ChatSnapshot) -> dict[Place, ToolUIPart]:
     }
 
 
-def lacks_output(snapshot: ChatSnapshot) -> bool:
-    return any(call.state is ToolState.INPUT_AVAILABLE for call in client_calls(snapshot).values())
+def open_calls(snapshot: ChatSnapshot) -> list[ToolUIPart]:
+    """The calls that wait for the client's output."""
+    return [c for c in client_calls(snapshot).values() if c.state is ToolState.INPUT_AVAILABLE]
 
 
 def awaits_approval(snapshot: ChatSnapshot) -> bool:

@@ -24,6 +24,7 @@ from .sockets import (
     send_reply,
     serving,
     socket_route,
+    tls,
 )
 
 REQUEST = ChatRequest("chat")
@@ -62,7 +63,37 @@ async def test_a_gzip_bomb_comes_in_small_reads():
         sizes = [
             len(read) async for read in (await HttpChatTransport(server.url).send(REQUEST)).body
         ]
-    assert (sum(sizes), max(sizes) <= 2**19) == (10**7, True)
+    assert (sum(sizes), max(sizes) <= 2**20) == (10**7, True)
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_a_tls_close_behind_a_slow_reader_loses_nothing(loop, is_zipped):
+    body, (_, context, trusting) = random.Random(0).randbytes(300_000).hex().encode(), tls()
+    if is_zipped:
+        body += bytes(3 * 10**6)
+
+    async def main():
+        closed = asyncio.Event()
+
+        async def handle(reader, writer):
+            await reader.readuntil(b"\r\n\r\n")
+            sent = gzip.compress(body) if is_zipped else body
+            writer.write(response(sent, 200, ZIPPED if is_zipped else HEADERS))
+            writer.close()
+            closed.set()
+
+        async with await asyncio.start_server(handle, "127.0.0.1", 0, ssl=context) as server:
+            url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            answer = await HttpChatTransport(url, ssl=trusting).send(REQUEST)
+            await closed.wait()
+            reads = []
+            async for read in answer.body:
+                reads.append(read)
+                await settle()
+            return b"".join(reads)
+
+    assert pytest.importorskip(loop).run(main()) == body
 
 
 async def test_a_slow_reader_holds_the_server_back_and_is_no_silence():

@@ -22,9 +22,6 @@ from .network import (
     tls_option,
 )
 
-# aiohttp buffers and inflates about three times this ahead of the reader. That bounds both the
-# memory behind a slow reader and the work that one read can bring.
-_READ_BYTES = 32 * 1024
 _LARGE_REQUEST = 64 * 1024
 
 
@@ -114,7 +111,6 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
                 proxy=None if session is self._borrowed else target.proxy(),
                 ssl=self._ssl,
                 timeout=self._timeout,
-                read_bufsize=_READ_BYTES,
                 max_line_size=MAX_HEADER_BYTES,
                 max_field_size=MAX_HEADER_BYTES,
                 allow_redirects=False,

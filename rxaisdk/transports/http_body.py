@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import copy_context
+from functools import partial
 from time import monotonic
 from typing import Any, Self
 
@@ -31,54 +32,39 @@ class HttpBody:
         self._target, self._share = target, share
         self._error: ChatError | None = None
         self._idle = IdleTimer(idle_timeout, lambda: self._fail(silence(target, idle_timeout)))
-        self._take: Take | None = None
-        self._tap: _Tap | None = None
+        self._tap = _Tap(self._content, self._idle)
         if response.connection and (protocol := response.connection.protocol) is not None:
             protocol.read_timeout = None  # aiohttp would set a new timer at each read.
             protocol.start_timeout()
+            if protocol.transport:
+                self._tap.step_in(protocol.transport)
 
     def divert(self, take: Take) -> None:
         """While the reader waits, offer each small read to `take`. See `chat.reading`."""
         if "content-encoding" not in self._response.headers:  # A small read could inflate.
-            self._take = take
+            self._tap.take = take
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:
-        idle, content = self._idle, self._content
-        idle.waiting_since = monotonic()
+        self._idle.waiting_since = monotonic()
         try:
-            data = await self._next_untaken(self._take) if self._take else b""
+            data = await self._tap.read()
             try:
-                data = data or await content.readany()
+                data = data or await self._content.readany()
             except Exception as error:
                 data = self._rest(error)
         finally:
-            idle.waiting_since = None
+            self._idle.waiting_since = None
         if data:
             return data
         await self.aclose()
         raise self._error or StopAsyncIteration
 
-    async def _next_untaken(self, take: Take) -> bytes:
-        """A read that `take` has not had, or nothing if it is for `readany` to say what is next."""
-        content, connection = self._content, self._response.connection
-        transport = connection and connection.transport
-        if content.is_eof() or content.exception() or not transport or transport.is_closing():
-            return b""
-        if data := content.read_nowait():
-            return data
-        tap = self._tap = _Tap(transport, content, take, self._idle)
-        try:
-            return await tap.woken
-        finally:
-            tap.wake()
-
     def _fail(self, error: ChatError) -> None:
         self._content.set_exception(error)
-        if self._tap:
-            self._tap.wake()
+        self._tap.wake()
 
     def _rest(self, error: Exception) -> bytes:
         """What had arrived before `error`, which aiohttp raises ahead of its buffer."""
@@ -91,9 +77,8 @@ class HttpBody:
 
     async def aclose(self) -> None:
         self._idle.cancel()
-        if self._tap:
-            self._tap.wake()
-        self._take = self._tap = None
+        self._tap.take = None
+        self._tap.step_aside()
         self._response.release()  # This closes the connection, unless it was read to its end.
         share, self._share = self._share, None
         if share:
@@ -101,58 +86,85 @@ class HttpBody:
 
 
 class _Tap(asyncio.Protocol):
-    """Stands between a socket and aiohttp while a reader waits, and hands on what aiohttp parses.
+    """Stands between a socket and aiohttp until the body has been parsed, for two reasons.
 
-    Waking the reader's task instead would take a future, another turn of the loop and six frames,
-    which is a third of all that a token costs.
+    It hands small reads to `take`. Waking the reader's task instead would take a future, another
+    turn of the loop and six frames, which is a third of all that a token costs.
+
+    It holds back the connection's end until the reader has caught up. Over TLS that can come
+    while aiohttp's parser is paused, and aiohttp then drops what it has not parsed.
     """
 
-    __slots__ = ("_content", "_idle", "_inner", "_run", "_take", "_transport", "woken")
+    __slots__ = ("_content", "_end", "_idle", "_inner", "_run", "_transport", "_woken", "take")
 
-    def __init__(
-        self,
-        transport: asyncio.Transport,
-        content: aiohttp.StreamReader,
-        take: Take,
-        idle: IdleTimer,
-    ) -> None:
-        self.woken: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._content, self._take, self._idle = content, take, idle
-        self._run = copy_context().run  # The socket's is that of whoever first opened it.
-        self._inner: Any = transport.get_protocol()
-        self._transport: asyncio.Transport | None = transport
-        transport.set_protocol(self)
+    def __init__(self, content: aiohttp.StreamReader, idle: IdleTimer) -> None:
+        self.take: Take | None = None
+        self._content, self._idle = content, idle
+        self._transport: asyncio.Transport | None = None
+        self._woken: asyncio.Future[bytes] | None = None
+        self._end: Callable[[], None] | None = None
+
+    def step_in(self, transport: asyncio.Transport) -> None:
+        if not self._content.is_eof() and (inner := transport.get_protocol()) is not None:
+            self._transport = transport
+            self._inner: Any = inner
+            transport.set_protocol(self)
+            self._content.on_eof(self.step_aside)  # aiohttp gives the connection back to its pool.
+
+    def step_aside(self) -> None:
+        transport, end, self._transport, self._end = self._transport, self._end, None, None
+        if transport and not transport.is_closing():
+            transport.set_protocol(self._inner)
+        if end:
+            asyncio.get_running_loop().call_soon(end)  # The parser may be what has called this.
+        self.wake()
+
+    async def read(self) -> bytes:
+        """A read that `take` has not had, or nothing if it is for aiohttp to say what is next."""
+        content = self._content
+        while self._transport and not content.exception():
+            if data := content.read_nowait():
+                return data
+            if end := self._end:
+                self._end = None
+                self.step_aside()
+                end()
+            elif self._transport:
+                self._run = copy_context().run  # The socket's is that of whoever first opened it.
+                self._woken = asyncio.get_running_loop().create_future()
+                try:
+                    if data := await self._woken:
+                        return data
+                finally:
+                    self._woken = None
+        return b""
+
+    def wake(self, read: bytes = b"") -> None:
+        if self._woken and not self._woken.done():
+            self._woken.set_result(read)
 
     def data_received(self, data: bytes) -> None:
         self._inner.data_received(data)
-        content = self._content
-        if len(data) > _SMALL_READ or content.is_eof() or content.exception() or self.woken.done():
+        content, take, woken = self._content, self.take, self._woken
+        if not (take and woken) or woken.done() or len(data) > _SMALL_READ or content.exception():
             return self.wake()
         read = content.read_nowait()
         try:
-            if read and not self._run(self._take, read):
+            if read and not self._run(take, read):
                 return self.wake(read)
         except BaseException as error:
-            if not self.woken.done():
-                self.woken.set_exception(error)
-            return self.wake()
+            if not woken.done():
+                woken.set_exception(error)
         self._idle.waiting_since = monotonic()
 
-    def wake(self, read: bytes = b"") -> None:
-        """Step aside, at once: aiohttp may have given the connection back to its pool."""
-        transport, self._transport = self._transport, None
-        if transport and not transport.is_closing():
-            transport.set_protocol(self._inner)
-        if not self.woken.done():
-            self.woken.set_result(read)
-
     def eof_received(self) -> Any:
-        self.wake()
         return self._inner.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._transport is None:
+            return self._inner.connection_lost(exc)  # type: ignore[no-any-return]
+        self._end = partial(self._inner.connection_lost, exc)
         self.wake()
-        self._inner.connection_lost(exc)
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()

@@ -486,3 +486,11 @@ def test_the_figure_of_next_to_nothing(prompts):
 def test_a_results_file_is_not_taken_for_results(show):
     with pytest.raises(TypeError, match="not a frame or a results file"):
         show("results.jsonl")
+
+
+async def test_a_failed_assertion_in_a_batch_reaches_the_await():
+    transport = ScriptedTransport(lambda request: ASKING)
+    in_approve = run_batch(transport, ["Hi"], approve=lambda _: pytest.fail("no"))
+    for batch in in_approve, run_batch(transport, ["Hi"]).do_action(lambda _: pytest.fail("no")):
+        with pytest.raises(pytest.fail.Exception):
+            await batch.to_list()

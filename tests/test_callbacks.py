@@ -222,3 +222,15 @@ async def test_a_resume_that_found_nothing_has_no_bearing_on_the_next_turn():
     chat.approve(*chat.pending_approvals)
     await chat.idle()
     assert [details.is_abort for details in finishes] == [True]
+
+
+async def test_callbacks_that_each_await_idle_do_not_wait_for_each_other():
+    seen = []
+
+    async def watch(_):
+        seen.append((await asyncio.wait_for(chat.idle(), 10)).status)
+
+    chat, _ = scripted(reply("a"), [ConnectionResetError()], on_finish=watch, on_error=watch)
+    await asyncio.gather(chat.send_text("1"), chat.send_text("2"))
+    await chat.idle()
+    assert seen == ["error"] * 3

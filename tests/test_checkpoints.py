@@ -8,6 +8,8 @@ import pytest
 from rxaisdk import ApprovalDecision, ChatController, ChatError, dump_messages, load_messages
 
 from .helpers import (
+    ANSWERED,
+    ASKING,
     FINISH,
     START,
     STEP,
@@ -159,3 +161,29 @@ async def test_a_save_that_waits_for_its_own_chat_fails():
     chat, _ = scripted(reply("a"), on_checkpoint=save)
     with pytest.raises(ChatError, match="own chat"):
         await chat.send_text("Hi")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("kind", [OSError, pytest.fail.Exception])
+async def test_one_continue_turn_mends_a_save_that_nobody_awaited(kind, is_async):
+    failures = []
+
+    def save(messages):
+        if failures:
+            raise kind("no")
+
+    async def save_later(messages):
+        save(messages)
+
+    chat, transport = scripted(ASKING, ANSWERED, on_checkpoint=save_later if is_async else save)
+    await chat.send_text("Hi")
+    failures.append(kind)
+    if kind is OSError:
+        chat.approve(chat.pending_approvals[0])
+    else:
+        with pytest.raises(kind):
+            await chat.respond_to_approvals([ApprovalDecision("ok-c", True)])
+    await chat.idle()
+    assert len(transport.requests) == 1
+    failures.clear()
+    assert (await chat.continue_turn()).raise_for_error().reply.text == "Done"

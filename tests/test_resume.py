@@ -342,6 +342,41 @@ async def test_a_resume_that_brings_the_previous_response_changes_nothing(
     assert (len(runs), deltas) == (1, ["Let me look. ", "Done"])
 
 
+@pytest.mark.parametrize("opening", [START, start("m")])
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize("action", ["send", "edit", "regenerate", "remove"])
+async def test_a_resume_after_a_lost_post_does_not_take_the_old_answer_for_the_new(
+    opening, is_new, action
+):
+    old, runs = [opening, STEP, *text("Paying."), call(), FINISH], []
+    new = [start("n") if "messageId" in opening else START, STEP, *text("Pay", "? No."), FINISH]
+    chat, _ = scripted(
+        old,
+        ChatResponse(503, {}, empty()),
+        ChatResponse(502, {}, empty()),
+        resumes=[new if is_new else old],
+        tools={"tool": runs.append},
+    )
+    first = (await chat.send_text("Pay")).messages[0]
+    if action == "remove":
+        chat.remove_last_exchange()
+    edited = {"message_id": first.id} if action == "edit" else {}
+    await (chat.regenerate() if action == "regenerate" else chat.send_text("Wait", **edited))
+    deltas = collect(chat.events.pipe(ai.text_deltas()))
+    snapshot = await chat.resume_stream()
+    expected = ("ready", "Pay? No.", ["Pay", "? No."]) if is_new else ("error", None, [])
+    assert (snapshot.status, snapshot.reply and snapshot.reply.text, deltas) == expected
+    assert len(runs) == 1
+
+
+async def test_a_long_replay_delivers_what_is_new_once():
+    words = [f"{n} " for n in range(2500)]
+    whole = [start("m"), *text(*words), FINISH]
+    chat, _ = scripted([*whole[:2300], CUT], resumes=[whole], reconnect=Reconnect(delay=0))
+    deltas = collect(chat.events.pipe(ai.text_deltas()))
+    assert ((await chat.send_text("Hi")).reply.text, deltas) == ("".join(words), words)
+
+
 @pytest.mark.parametrize("loaded", [True, False])
 async def test_a_replay_of_the_whole_message_keeps_the_clients_answers(loaded):
     runs, whole = [], [*PREVIOUS[:-1], *CONTINUED[1:]]

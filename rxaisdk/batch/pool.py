@@ -60,11 +60,12 @@ def pooled(
         return None
 
     async def run(observer: abc.ObserverBase[B]) -> None:
+        failure: BaseException | None
         try:
             async with within:
                 try:
                     failure = await drain(observer.on_next)
-                except ExceptionGroup as errors:  # The subscriber has raised.
+                except BaseExceptionGroup as errors:  # The subscriber has raised, or `pytest.fail`.
                     failure = errors.exceptions[0]
         except Exception as error:
             failure = error

@@ -14,8 +14,13 @@ from .transport import as_chat_error
 
 
 class Saver:
-    def __init__(self, save: Callable[[Messages], object], chat: object) -> None:
-        self._save, self._chat = save, chat
+    def __init__(
+        self,
+        save: Callable[[Messages], object],
+        chat: object,
+        blame: Callable[[BaseException], None],
+    ) -> None:
+        self._save, self._chat, self._blame = save, chat, blame
         self._waiting: deque[Messages] = deque()
         self._running: Awaitable[object] | None = None
         self._task: asyncio.Task[None] | None = None
@@ -34,9 +39,9 @@ class Saver:
             await asyncio.wait([task])  # Not `await task`: a cancelled turn still saves.
 
     async def secure(self) -> ChatError | None:
-        """Why the latest transcript is not saved, if so. A save that failed before is repeated."""
+        """Why the latest transcript is not saved, if so. A save that has failed is repeated."""
         await self.done()
-        if self._is_lost and not self._failure:
+        if self._is_lost:
             self.put(self._latest)
             await self.done()
         return self._failure
@@ -58,7 +63,7 @@ class Saver:
             self._latest, self._failure, self._is_lost = self._waiting.popleft(), None, False
             try:
                 result = self._save(self._latest)
-            except HARMLESS as error:
+            except BaseException as error:
                 self._fail(error)
             else:
                 self._running = result if inspect.isawaitable(result) else None
@@ -69,13 +74,18 @@ class Saver:
                 try:
                     with holding_up(self._chat, "on_checkpoint"):
                         await self._running
-                except HARMLESS as error:
+                except BaseException as error:
                     self._fail(error)
                 self._start_next()
         finally:
             self._task = self._running = None
 
     def _fail(self, error: BaseException) -> None:
+        if isinstance(error, GeneratorExit):
+            raise error
         self._failure = ChatError(str(as_chat_error(error, "on_checkpoint")))
         self._failure.__cause__, self._is_lost = error, True
-        log.error("on_checkpoint raised", exc_info=error)
+        if isinstance(error, HARMLESS):
+            log.error("on_checkpoint raised", exc_info=error)
+        else:
+            self._blame(error)

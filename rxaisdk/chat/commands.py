@@ -189,14 +189,16 @@ def clear_error(chat: ChatState) -> None:
 def _rewrite(chat: ChatState, messages: tuple[UIMessage, ...]) -> None:
     if chat.is_busy:
         stop(chat)
+    former = chat.fold.former_of(chat.snapshot)
     chat.snapshot = ChatSnapshot(messages, queued=chat.snapshot.queued)
     chat.fold, chat.sent, chat.ran = Fold(chat.settings.rules), messages, {}
-    chat.owed, chat.automatic_requests = None, 0
+    chat.fold.former, chat.owed, chat.automatic_requests = former, None, 0
     chat.move(Move.REWRITE)
 
 
 def seed(chat: ChatState, command: inputs.Seed) -> None:
     _rewrite(chat, command.messages)
+    chat.fold.former = None
     # What was queued, and how it was to be sent, belongs to the old conversation.
     dropped, chat.queue, chat.ticket = chat.queue, (), Ticket("")
     turns.let_go(chat, *(send.ticket.waiter for send in dropped))

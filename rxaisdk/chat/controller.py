@@ -140,7 +140,7 @@ class ChatController:
         if on_stop:
             pipeline.stops.listen(lambda _: spawn(on_stop()))
         if on_checkpoint:
-            pipeline.jobs.saver = Saver(on_checkpoint, pipeline.jobs)
+            pipeline.jobs.saver = Saver(on_checkpoint, pipeline.jobs, pipeline.blame)
             pipeline.checkpoints.listen(pipeline.jobs.saver.put)
 
     @property

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import random
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from ..protocol import ChatError
@@ -20,6 +20,9 @@ from .reading import BodyReader
 from .state import Ask, Fetch, Job, RunTools, Settings
 from .tools import run_all
 from .transport import as_chat_error, notes_of
+
+_callback: ContextVar[object] = ContextVar("callback", default=None)
+"""The task of the async callback that this code runs in, or was started by."""
 
 
 class Jobs:
@@ -37,6 +40,7 @@ class Jobs:
         self._decoder: Decoder | None = None
         self._closing: set[asyncio.Task[None]] = set()  # Requests that are on their way out.
         self._others: set[asyncio.Task[None]] = set()
+        self._waiting: list[object] = []  # Callbacks that are waiting for the others.
 
     def follow(self, job: Job | None) -> None:
         """Cancel the job that is no longer wanted, and start the one that is."""
@@ -72,6 +76,7 @@ class Jobs:
         """Run what a callback returned, if it was an async one."""
 
         async def run(awaitable: Awaitable[Any]) -> None:
+            _callback.set(asyncio.current_task())
             try:
                 await awaitable
             except Exception:
@@ -90,11 +95,21 @@ class Jobs:
     @property
     def is_quiet(self) -> bool:
         """Whether no callback is running, but the one that asks."""
-        return not self._others - {asyncio.current_task()}
+        return not self._besides_the_caller(self._others)
 
     async def all_done(self) -> None:
-        if tasks := (self._closing | self._others) - {asyncio.current_task()}:
-            await asyncio.wait(tasks)
+        if tasks := self._besides_the_caller(self._closing | self._others):
+            self._waiting.append(caller := _callback.get())
+            try:
+                await asyncio.wait(tasks)
+            finally:
+                self._waiting.remove(caller)
+
+    def _besides_the_caller(self, tasks: set[asyncio.Task[None]]) -> set[asyncio.Task[None]]:
+        """Two callbacks that each await `idle()` must not wait for each other."""
+        caller = _callback.get()
+        skipped = [caller, *self._waiting] if caller in self._others else []
+        return tasks - {asyncio.current_task(), *skipped}
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._task = asyncio.create_task(work)

@@ -17,6 +17,7 @@ from ..model.errors import (
     TruncatedStreamError,
 )
 from ..model.events import DoneEvent, ErrorEvent, StartEvent, StartStepEvent, UIStreamEvent
+from ..model.messages import UIMessage
 from ..model.snapshot import (
     ChatSnapshot,
     has_reply,
@@ -31,6 +32,7 @@ from ..reduce.apply import apply_event, ended, submitted, unfinished_parts
 from ..reduce.calls import infer_approvals
 from ..reduce.tool_rules import UnknownCallError
 from ..wire.http_head import header_faults, http_error, is_success
+from .echo import Echo
 from .heard import Heard
 from .inputs import Closed, Input, Opened, Posted, Resumed, Rules
 from .resumption import News, Resumption, StaleStreamError
@@ -73,11 +75,14 @@ class Fold:
         self.stream_headers: Mapping[str, str] = {}
         """Those of the response that is being read, with those of its resumes over them."""
         self.heard = Heard(None)
+        self.former: UIMessage | None = None
+        """The reply before this one, until the server is known to have moved on from it."""
         self._responses = [self.heard]
         self._merge, self._awaits_close = rules.merge_metadata, awaits_close
         self._is_plain = False  # Events go straight to the reducer.
         self._error: ChatError | None = None
         self._before: ChatSnapshot | None = None
+        self._echo: Echo | None = None
         self._ask(None)
 
     def step(self, snapshot: ChatSnapshot, item: Any) -> tuple[ChatSnapshot, News]:
@@ -101,6 +106,10 @@ class Fold:
     def found_nothing(self) -> bool:
         """Whether a resume that the user asked for has brought no event."""
         return self._before is not None
+
+    def former_of(self, snapshot: ChatSnapshot) -> UIMessage | None:
+        """What `former` is once the reply in `snapshot` has been left behind."""
+        return self.former or (reply_of(snapshot) if has_reply(snapshot) else None)
 
     def conclude(self, snapshot: ChatSnapshot) -> ChatSnapshot:
         """`snapshot` as the end of a turn, when no other attempt follows the last."""
@@ -130,10 +139,18 @@ class Fold:
         if self._resumption is None:
             self.heard.add(item)
             return apply_event(snapshot, item, self._merge), (item,)
+        if self._echo and self._echo.may_include(item):
+            return snapshot, ()
+        events = self._echo.events if self._echo else [item]
+        self._echo = self.former = None
+        news: list[UIStreamEvent] = []
         try:
-            return self._resumption.step(snapshot, item)
+            for event in events:
+                snapshot, more = self._resumption.step(snapshot, event)
+                news += more
         finally:
             self._catch_up()
+        return snapshot, news
 
     def _catch_up(self) -> None:
         if self.heard is not self._responses[-1]:  # The resume has found another message.
@@ -144,6 +161,7 @@ class Fold:
         self._status_code = 200
         self._faults: list[ChatProtocolError] = []
         self._resumption: Resumption | None = None
+        self._echo = None
 
     def _post(self, snapshot: ChatSnapshot, posted: Posted) -> ChatSnapshot:
         messages, place = posted.messages, None
@@ -152,10 +170,11 @@ class Fold:
         elif posted.message_id is not None and messages and messages[-1].id != posted.message_id:
             answers = (n for n, message in enumerate(messages) if message.role == "assistant")
             place = max((n for n in answers if messages[n].id == posted.message_id), default=None)
-        earlier = reply_of(snapshot).id
+        earlier, former = reply_of(snapshot).id, self.former_of(snapshot)
         snapshot = with_messages(submitted(snapshot), messages, place, posted.reply_id)
         self.heard = Heard(reply_of(snapshot))
         continues = has_reply(snapshot) and reply_of(snapshot).id == earlier
+        self.former = None if continues else former
         kept = [h for h in self._responses if h.count or h.base is None] if continues else []
         self._responses = [*kept, self.heard]
         self._ask(None)
@@ -183,7 +202,9 @@ class Fold:
         self.stage, self._is_plain = Stage.READING, not resumed
         self.stream_headers = {**self.stream_headers, **self.headers}
         if not resumed:
+            self.former = None
             return snapshot
+        self._echo = Echo(self.former) if self.former else None
         if not has_reply(snapshot) and self.heard.base is None and not self.heard.count:
             snapshot = with_messages(snapshot, snapshot.messages, None, resumed.reply_id)
         if not snapshot.is_streaming:
@@ -203,6 +224,8 @@ class Fold:
             return self._end(snapshot, self._refusal(cause)), ()
         if self.stage is Stage.ASKING and cause:
             return self._end(snapshot, cause), ()
+        if self._echo and self._echo.events and (not cause or self.stage is Stage.CLOSING):
+            raise StaleStreamError
         if resumption and resumption.is_waiting:
             rebuilt = resumption.rebuilt(snapshot)
             if self._error_at_end(rebuilt, cause, has_events=True) is None:

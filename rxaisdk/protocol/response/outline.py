@@ -45,6 +45,8 @@ class Alignment:
         self._calls: dict[str, int] = {}
         self._step = (offset, self._covered)
         self._strays = False
+        self.is_ahead = False
+        """It has brought more than the outline holds."""
 
     @property
     def is_behind(self) -> bool:
@@ -92,6 +94,7 @@ class Alignment:
     def _begin(self, name: str) -> bool:
         self.place += 1
         items = self._outline.items
+        self.is_ahead |= self.place > len(items)
         return self.place > len(items) or items[self.place - 1][0] == name
 
     def _begin_text(self, key: tuple[str, str]) -> bool:
@@ -110,4 +113,5 @@ class Alignment:
         self._open[key] = index, size + len(piece)
         shown = items[index][1][size : size + len(piece)] if index < len(items) else b""
         self._covered += len(shown)
+        self.is_ahead |= len(piece) > len(shown)
         return piece.startswith(shown)

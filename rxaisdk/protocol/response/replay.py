@@ -17,6 +17,7 @@ from ..reduce.draft import Draft
 from .heard import Heard, Sieve
 from .outline import Alignment, Outline
 
+_SIFTED_AT_ONCE = 1000
 _HAS_OUTPUT = 4  # Stages count as in `ToolState`, whose last three are as good as each other.
 _STAGES: dict[type, int] = {
     events.ToolInputStartEvent: 0,
@@ -24,6 +25,7 @@ _STAGES: dict[type, int] = {
     events.ToolInputAvailableEvent: 1,
     events.ToolApprovalRequestEvent: 2,
 }
+_DELTAS = events.TextDeltaEvent, events.ReasoningDeltaEvent
 _FRAMING = (
     events.StartEvent,
     events.MessageMetadataEvent,
@@ -64,6 +66,7 @@ class Replay:
 
     def __init__(self, shown: UIMessage, origins: list[Origin]) -> None:
         self.events: list[UIStreamEvent] = []
+        self._runs: list[tuple[Any, list[str]]] = []
         self._shown, self._outline = shown, Outline(shown)
         # Of requests that nothing in the outline tells apart, the latest.
         offsets = self._outline.offsets
@@ -82,11 +85,12 @@ class Replay:
         self._alignment: Alignment | None = Alignment(self._outline, offset, may_reset=may_reset)
         self._sieve: Sieve | None = None
         self._news: list[UIStreamEvent] = []
-        self._sifted = 0
+        self._sifted = self._judged = 0
 
     def add(self, event: UIStreamEvent) -> bool:
         """Return whether the replay has passed what is shown."""
         self.events.append(event)
+        self._add_to_runs(event)
         unchecked = [event]
         while self._alignment and not all(map(self._alignment.fits, unchecked)):
             if len(self._origins) == 1:
@@ -96,10 +100,19 @@ class Replay:
                 self._begin()
                 unchecked = self.events
         if self._alignment and self._alignment.is_behind:
+            if len(self.events) % _SIFTED_AT_ONCE == 0:
+                self.news()  # Or catching up would hold the loop for all of them.
             return False
-        count = len(self._news)
-        news = self.news()[count:]
+        news, self._judged = self.news()[self._judged :], len(self._news)
         return any(map(_is_content, news)) if self._is_of_earlier_request() else bool(news)
+
+    def _add_to_runs(self, event: Any) -> None:
+        is_delta = type(event) in _DELTAS
+        if is_delta and self._runs and event.provider_metadata is None:
+            first, pieces = self._runs[-1]
+            if type(first) is type(event) and first.id == event.id:
+                return pieces.append(event.delta)
+        self._runs.append((event, [event.delta] if is_delta else []))
 
     def news(self) -> list[UIStreamEvent]:
         """What subscribers have not had of the events so far."""
@@ -118,6 +131,13 @@ class Replay:
         place, offsets = self._alignment.place, self._outline.offsets
         later = list(self._origins)[1:]
         return self._alignment.is_behind and any(offsets[o.part_count] == place for o in later)
+
+    def joined(self) -> list[UIStreamEvent]:
+        """The events so far with each run of deltas as one, which is quicker to apply."""
+        return [
+            changed(first, delta="".join(pieces)) if pieces[1:] else first
+            for first, pieces in self._runs
+        ]
 
     def base(self) -> UIMessage:
         """The reply as it stood when the request went out, under the id that it has now."""

@@ -89,11 +89,12 @@ class Resumption:
         """`snapshot` with the reply that the replay spells."""
         replay, shown = self._replay, reply_of(snapshot)
         assert replay
+        events = replay.joined()
         if replay.origin.is_new_message:
-            return self._apply(self._after(snapshot), replay.events)
-        rebuilt = self._apply(with_reply(snapshot, replay.base()), replay.events)
+            return self._apply(self._after(snapshot), events)
+        rebuilt = self._apply(with_reply(snapshot, replay.base()), events)
         if shown.parts and not reply_of(rebuilt).parts:
-            return self._apply(snapshot, replay.events)  # That is no reason to drop what had come.
+            return self._apply(snapshot, events)  # That is no reason to drop what had come.
         return apply_rule(rebuilt, replay.keep_answers, shown)
 
     def take_over(self) -> News:

@@ -343,7 +343,9 @@ async def test_a_chat_keeps_no_events_or_old_snapshots():
     before = alive()
     for _ in range(50):
         await chat.send_text("Hi")
-    assert alive() - before <= 50 * 5  # Two messages, two parts, and the script's own request.
+    assert (
+        alive() - before <= 50 * 6
+    )  # Two messages, two parts, the script's request and its notes.
 
 
 @pytest.mark.parametrize(

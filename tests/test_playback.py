@@ -1,5 +1,6 @@
 """Every reader of a response sees what the chat saw."""
 
+import asyncio
 import json
 from itertools import groupby
 from random import Random
@@ -32,6 +33,7 @@ from .helpers import (
     collect,
     delta,
     reply,
+    settle,
     sse,
     start,
     text,
@@ -174,3 +176,33 @@ async def test_a_recording_without_notes_plays_back_by_what_it_shows(path):
     page = ChatResponse(200, {"content-type": "text/plain"}, body(sse(START), sse(FINISH)))
     await live_and_played(path, [page], require_protocol_header=True)
     assert "text/plain" in str(played(without_notes(path))[-1].error)
+
+
+async def stop_when_the_response_has_closed(chat):
+    async with chat.send_text("Hi"):
+        await settle()
+
+
+async def never():
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize(
+    ("turn", "options"),
+    [
+        (lambda: [START, call(), FINISH], {"tools": {"tool": never}}),
+        (lambda: [START, delta("a"), CUT], {"reconnect": Reconnect(delay=60)}),
+        (lambda: ChatResponse(503, {}, body()), {"retry": Retry(delay=60)}),
+    ],
+)
+async def test_a_stop_between_requests_is_played(path, turn, options):
+    live = await live_and_played(
+        path, [turn()], script=stop_when_the_response_has_closed, **options
+    )
+    assert (live[-1].status, live[-1].last_turn_aborted) == ("ready", True)
+
+
+@pytest.mark.parametrize("predicate", [lambda _: True, lambda _: 1 / 0])
+async def test_a_failure_in_the_client_is_played(path, predicate):
+    options = {"send_automatically_when": predicate, "limits": Limits(max_automatic_requests=1)}
+    assert (await live_and_played(path, [reply("a"), reply("b")], **options))[-1].error

@@ -369,6 +369,14 @@ async def test_a_resume_after_a_lost_post_does_not_take_the_old_answer_for_the_n
     assert len(runs) == 1
 
 
+async def test_the_rest_of_a_cut_answer_is_not_the_answer_to_a_lost_post():
+    old = reply("So far", ", so good")
+    chat, _ = scripted([*old[:4], CUT], ChatResponse(502, {}, empty()), resumes=[old])
+    await chat.send_text("1")
+    await chat.send_text("2")
+    assert texts(await chat.resume_stream()) == ["1", "So far", "2"]
+
+
 async def test_a_long_replay_delivers_what_is_new_once():
     words = [f"{n} " for n in range(2500)]
     whole = [start("m"), *text(*words), FINISH]

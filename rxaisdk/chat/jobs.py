@@ -15,7 +15,7 @@ from .checkpoints import Saver
 from .delivery import HARMLESS, log
 from .holding import holding_up
 from .inputs import Decided, JobLost, Sent, ToolReported, ToolsEnded
-from .notes import STOPPED_AFTER
+from .notes import STOPPED_AFTER, Notes
 from .reading import BodyReader
 from .state import Ask, Fetch, Job, RunTools, Settings
 from .tools import run_all
@@ -38,6 +38,7 @@ class Jobs:
         self._task: asyncio.Task[None] | None = None
         self._reader: BodyReader | None = None
         self._decoder: Decoder | None = None
+        self._answered: Notes | None = None  # Of this turn's last request, once that is over.
         self._closing: set[asyncio.Task[None]] = set()  # Requests that are on their way out.
         self._others: set[asyncio.Task[None]] = set()
         self._waiting: list[object] = []  # Callbacks that are waiting for the others.
@@ -48,6 +49,8 @@ class Jobs:
             self._drop()
             self._job = job
             if isinstance(job, Fetch):
+                if not notes_of(job.request)["sameTurn"]:
+                    self._answered = None
                 self._start(self._fetch(job))
             elif isinstance(job, RunTools):
                 self._start(self._run_tools(job))
@@ -55,6 +58,10 @@ class Jobs:
     def expect_close(self) -> None:
         if self._reader:
             self._reader.expect_close()
+
+    def note_cut_short(self, error: ChatError | None) -> None:
+        if self._answered and self._answered.on_cut_short:
+            self._answered.on_cut_short(error)
 
     def ask(self, job: Ask) -> None:
         """A plain predicate is answered at once, within the command that led to it."""
@@ -132,6 +139,8 @@ class Jobs:
             if self._task:
                 self._task.remove_done_callback(self._on_done)
             self._task = None  # It ends by itself.
+            if isinstance(job, Fetch):
+                self._answered = notes_of(job.request)
             try:
                 self._push(last_word)
             except Exception:  # Or the turn would wait for ever for this job.
@@ -150,12 +159,14 @@ class Jobs:
             await asyncio.wait(self._closing)
         # Or after a crash, the user is asked about what has been done.
         if job.has_answers and self.saver and (unsaved := await self.saver.secure()):
+            self.note_cut_short(unsaved)
             return self._report(job, Closed(unsaved))
         clock, pause = asyncio.get_running_loop().time, 0.0
         if job.pause:
             began = clock()
             await asyncio.sleep(max(job.pause.backoff * random.uniform(0.5, 1), job.pause.at_least))
             pause = clock() - began
+        self._answered = None
         self._push(Sent(clock(), pause, job.is_resume))
         try:
             response = await (transport.reconnect if job.is_resume else transport.send)(request)

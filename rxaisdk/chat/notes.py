@@ -1,11 +1,11 @@
 """What a chat tells a recording about each request, so that playback sees what the chat saw."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
-from ..protocol import Limits
+from ..protocol import ChatError, Limits
 from ..protocol.response.inputs import Rules
 
 _SWITCHES = {
@@ -24,8 +24,15 @@ _DEFAULTS = Rules()
 STOPPED_AFTER = "stoppedAfter"
 
 
-def write_notes(rules: Rules, reply_id: str, is_same_turn: bool) -> dict[str, Any]:
-    notes = {"replyId": reply_id, "sameTurn": is_same_turn}
+class Notes(dict[str, Any]):
+    """As JSON. They travel with the request."""
+
+    on_cut_short: Callable[[ChatError | None], None] | None = None
+    """For a recording to hear that the turn was stopped, or failed, after this response."""
+
+
+def write_notes(rules: Rules, reply_id: str, is_same_turn: bool) -> Notes:
+    notes = Notes(replyId=reply_id, sameTurn=is_same_turn)
     if rules != _DEFAULTS:
         notes |= _unusual(rules, _DEFAULTS, _SWITCHES)
         notes |= _unusual(rules.limits, _DEFAULTS.limits, _LIMITS)

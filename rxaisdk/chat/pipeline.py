@@ -30,7 +30,7 @@ from .delivery import HARMLESS, Channel, guarded, log
 from .inputs import Command, Sent, Stop, ToolReported, Waiter
 from .jobs import Jobs
 from .reducer import Step, reduce
-from .state import Ask, Begin, ChatFinishDetails, ChatState, Effect, Notice, Release
+from .state import Ask, Begin, ChatFinishDetails, ChatState, CutShort, Effect, Notice, Release
 
 T = TypeVar("T")
 
@@ -236,6 +236,8 @@ class Pipeline(Observer[Step]):
             case ToolReported():
                 for waiter in self._following:
                     waiter.on_tool(effect)
+            case CutShort(error):
+                self.jobs.note_cut_short(error)
             case Notice.SEEDED:
                 self._saved = self._shown
             case Notice.STOPPED:

@@ -87,6 +87,12 @@ class Release(NamedTuple):
     snapshot: ChatSnapshot
 
 
+class CutShort(NamedTuple):
+    """The turn has ended by the chat's own doing: with this error, or else by a stop."""
+
+    error: ChatError | None
+
+
 class Notice(Enum):
     CHECKPOINT = auto()
     SEEDED = auto()
@@ -96,6 +102,7 @@ class Notice(Enum):
 Effect = (
     Begin
     | Release
+    | CutShort
     | Notice
     | ChatFinishDetails
     | ChatError

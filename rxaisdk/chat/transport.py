@@ -14,6 +14,7 @@ from ..protocol.model.json_values import copy_json
 from ..protocol.model.messages import as_messages, ending_with
 from ..protocol.model.text import excerpt
 from ..protocol.wire.http_head import without_url_secrets
+from .notes import Notes
 
 Trigger = Literal["submit-message", "regenerate-message"]
 
@@ -33,7 +34,7 @@ class ChatRequest:
     """On a resume: the headers of the response that was cut, with lowercase names."""
     events_received: int = 0
     """On a resume: how many chunks of that response have arrived."""
-    _notes: dict[str, Any] = attrs.field(factory=dict, eq=False, kw_only=True)
+    _notes: Notes = attrs.field(factory=Notes, eq=False, kw_only=True)
     """How the chat reads the answer, as JSON. A recording stores it for playback."""
     _is_foreign: bool = attrs.field(default=False, eq=False, kw_only=True)
     """It came from a client, whose fields must not replace those that a transport sets."""
@@ -147,7 +148,7 @@ def lacks_history(request: ChatRequest) -> bool:
     return request._lacks_history
 
 
-def notes_of(request: ChatRequest) -> dict[str, Any]:
+def notes_of(request: ChatRequest) -> Notes:
     return request._notes
 
 

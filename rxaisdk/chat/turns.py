@@ -18,7 +18,7 @@ from ..protocol.response.fold import Stage
 from .inputs import MoveQueue, Proceed, Waiter
 from .phases import IN_TURN, Move, Phase
 from .requests import post_continuation, post_next, try_again
-from .state import Ask, ChatFinishDetails, ChatState, Fetch, Notice, Release, RunTools
+from .state import Ask, ChatFinishDetails, ChatState, CutShort, Fetch, Notice, Release, RunTools
 
 
 def follow_fold(chat: ChatState) -> None:
@@ -158,6 +158,7 @@ def rest(chat: ChatState) -> None:
 
 def fail(chat: ChatState, error: ChatError) -> None:
     chat.move(Move.FAIL)
+    chat.effects.append(CutShort(error))
     finish(chat, ended(chat.snapshot, error))
 
 
@@ -170,7 +171,7 @@ def halt(chat: ChatState) -> None:
     elif phase is Phase.FETCHING and chat.fold.found_nothing and not has_reply(chat.snapshot):
         _come_to_rest(chat, stopped(chat.snapshot))
     else:
-        chat.effects.append(Notice.CHECKPOINT)
+        chat.effects += Notice.CHECKPOINT, CutShort(None)
         finish(chat, stopped(chat.snapshot))
 
 

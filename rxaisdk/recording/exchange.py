@@ -68,6 +68,8 @@ class Exchange:
     """The status in that error, if it is a `ChatHttpError`."""
     notes: dict[str, Any] = attrs.Factory(dict)
     """How the chat read the response. Only a recording tells."""
+    cut_short: ChatError | bool = False
+    """After this response the turn was stopped (True), or failed in the client (the error)."""
     is_framed: bool = True
     """False if the file had bare chunks, so that the SSE around them in `reads` is ours."""
 

@@ -124,12 +124,17 @@ class _Reader:
         kind, number, time = record["kind"], record["exchange"], exactly(record["time"], float)
         if not math.isfinite(time):
             raise ValueError(f"`time` is {time}")
-        if number in self._torn and kind != "end":  # A writer gives up an exchange at a tear.
+        if number in self._torn and kind not in (
+            "end",
+            "cut-short",
+        ):  # A writer gives up an exchange at a tear.
             raise ValueError(f"an earlier line of exchange {number} is damaged")
         if kind in ("send", "resume"):
             self._by_number[number] = self._begin(record, time)
             return
         if number not in self._by_number:
+            if kind == "cut-short":  # Its request is in a file that was moved away.
+                return
             raise ValueError(f"exchange {number} has no request before it")
         exchange = self._by_number[number]
         if kind == "data":
@@ -143,6 +148,10 @@ class _Reader:
             exchange.status_code = exactly(record["status"], int)
             headers = exactly(record["headers"], dict)
             exchange.headers = {name: exactly(text, str) for name, text in headers.items()}
+        elif kind == "cut-short":
+            failed = Exchange()
+            _end(failed, record | {"how": "broken" if "error" in record else "stopped"})
+            exchange.cut_short = failed.breakage() or True
         elif kind == "end":
             _end(exchange, record)
         else:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ..chat import ChatRequest
 from ..chat.notes import STOPPED_AFTER, read_rules
-from ..protocol import ChatSnapshot, UIStreamEvent
+from ..protocol import ChatError, ChatSnapshot, UIStreamEvent
 from ..protocol.model.snapshot import looks_different, with_messages
-from ..protocol.reduce.apply import stopped
+from ..protocol.reduce.apply import ended, stopped
 from ..protocol.reduce.calls import is_answered
 from ..protocol.response.decoder import Decoder
 from ..protocol.response.fold import Fold, Stage
@@ -83,7 +83,9 @@ class _Player:
         if not is_stopped:
             self._step(decoder.close(exchange.breakage()))
         self._goes_on = not is_stopped and next is not None and self._is_same_turn(next)
-        if is_stopped and self._snapshot.is_streaming:
+        if isinstance(exchange.cut_short, ChatError):
+            self._show(ended(self._snapshot, exchange.cut_short))
+        elif exchange.cut_short or (is_stopped and self._snapshot.is_streaming):
             self._show(stopped(self._snapshot))
         elif not (is_stopped or self._goes_on):
             self._show(fold.conclude(self._snapshot))

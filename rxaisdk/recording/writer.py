@@ -3,7 +3,8 @@
 import os
 import stat
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,14 @@ def _append(file: FileIO, line: bytes) -> None:
         raise
 
 
+def _note_cut_short(path: Path, exchange: int, began: float, error: ChatError | None) -> None:
+    # The turn is over, so a failure has nobody to go to. A file that was moved stays away.
+    with suppress(ChatError, OSError):
+        if path.stat().st_size:
+            with closing(ExchangeLog(path, exchange, began)) as log:
+                log.write("cut-short", **jsonl.error_fields(error) if error else {})
+
+
 class ExchangeLog:
     """One exchange's lines. A failure to write one is a `ChatError` that names the disk."""
 
@@ -61,7 +70,8 @@ class ExchangeLog:
         found = os.fstat(self._file.fileno())
         if stat.S_ISREG(found.st_mode) and not found.st_size:  # The first file was moved away.
             self._write_line(jsonl.header_line())
-        self._notes = notes_of(request)
+        notes = self._notes = notes_of(request)
+        notes.on_cut_short = partial(_note_cut_short, self._path, self._exchange, self._began)
         body = default_body(attrs.evolve(request, extra_body={}))
         form = {"lastMessageOnly": True} if lacks_history(request) else {}
         self.write(kind, body=body, **form, **self._new_notes())

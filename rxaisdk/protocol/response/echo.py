@@ -2,9 +2,8 @@
 
 from ..model.events import ErrorEvent, StartEvent, UIStreamEvent
 from ..model.messages import UIMessage
-from .heard import Heard
-from .outline import Alignment, Outline
-from .replay import origins_of
+from ..model.parts import ToolUIPart
+from .outline import Alignment, Outline, looks_cut
 from .resumption import StaleStreamError
 
 
@@ -17,15 +16,21 @@ class Echo:
 
     def __init__(self, former: UIMessage) -> None:
         self.events: list[UIStreamEvent] = []
-        self._former_id, outline = former.id, Outline(former)
-        offsets = {outline.offsets[o.part_count] for o in origins_of(former, [Heard(None)])}
+        self._former, outline = former, Outline(former)
+        # Its last request went out before any of it, or after one of its calls.
+        ends = (n for n, part in enumerate(former.parts, 1) if isinstance(part, ToolUIPart))
+        offsets = [outline.offsets[count] for count in (0, *ends)]
         self._alignments = [Alignment(outline, at, may_reset=False) for at in offsets]
 
     def may_include(self, event: UIStreamEvent) -> bool:
         self.events.append(event)
         if isinstance(event, StartEvent) and event.message_id:
-            if event.message_id == self._former_id:
+            if event.message_id == self._former.id:
                 raise StaleStreamError
             return False
-        self._alignments = [a for a in self._alignments if a.fits(event) and not a.is_ahead]
+        fitting = [each for each in self._alignments if each.fits(event)]
+        goes_on = any(each.is_ahead and each.has_matched_text for each in fitting)
+        if goes_on and looks_cut(self._former):  # The server has more of it than had arrived.
+            raise StaleStreamError
+        self._alignments = [each for each in fitting if not each.is_ahead]
         return bool(self._alignments) and not isinstance(event, ErrorEvent)

@@ -11,6 +11,10 @@ def _units(text: str) -> bytes:
     return text.encode("utf-16-le", "surrogatepass")  # A delta can end inside an emoji.
 
 
+def looks_cut(reply: UIMessage) -> bool:
+    return any(getattr(part, "state", None) == "streaming" for part in reply.parts)
+
+
 class Outline:
     """A reply's steps, texts and calls: the parts that only ever grow."""
 
@@ -53,6 +57,10 @@ class Alignment:
         missing = len(self._outline.items) - self.place
         lacks_text = missing == 0 and self._covered < self._outline.sizes[-1]
         return missing > 0 or lacks_text or self._strays
+
+    @property
+    def has_matched_text(self) -> bool:
+        return self._covered > self._outline.sizes[self._offset]
 
     def fits(self, event: events.UIStreamEvent) -> bool:
         """Take in `event`. False if the replay cannot have begun at this offset."""

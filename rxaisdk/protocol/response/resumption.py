@@ -9,6 +9,7 @@ from ..reduce.apply import apply_event, apply_rule
 from ..reduce.tool_rules import UnknownCallError
 from .heard import Heard
 from .inputs import Rules
+from .outline import looks_cut
 from .replay import Origin, Replay, origins_of
 
 News = Sequence[UIStreamEvent]
@@ -113,8 +114,7 @@ class Resumption:
             return
         shown = reply_of(self._before)
         origins = list(origins_of(shown, self._responses))
-        looks_cut = any(getattr(part, "state", None) == "streaming" for part in shown.parts)
-        if message_id is None and shown.parts and self.was_whole and not looks_cut:
+        if message_id is None and shown.parts and self.was_whole and not looks_cut(shown):
             # With no id to go by, a stream that differs from a whole answer is another answer.
             origins.append(Origin(len(shown.parts), is_new_message=True))
         self._replay, self.is_waiting = Replay(shown, origins), True

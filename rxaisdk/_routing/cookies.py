@@ -48,7 +48,8 @@ class Cookies:
         for line in set_cookies:
             head["set-cookie"] = _DOMAIN.sub("", line)
         if head:
-            self._jar.extract_cookies(addinfourl(BytesIO(), head, ""), _request(path))  # type: ignore[arg-type]
+            with addinfourl(BytesIO(), head, "") as response:
+                self._jar.extract_cookies(response, _request(path))  # type: ignore[arg-type]
 
 
 def _request(path: str) -> Request:

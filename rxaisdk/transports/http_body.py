@@ -19,6 +19,10 @@ Take = Callable[[bytes], bool]
 
 _SMALL_READ = 4096
 
+# asyncio allocates 256 KiB for each read, however short. glibc maps and unmaps so large a block
+# each time, which doubles the cost of a token, until the process has once freed a larger one.
+bytes(2**20)
+
 
 class HttpBody:
     def __init__(

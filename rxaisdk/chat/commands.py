@@ -192,7 +192,8 @@ def _rewrite(chat: ChatState, messages: tuple[UIMessage, ...]) -> None:
     former = chat.fold.former_of(chat.snapshot)
     chat.snapshot = ChatSnapshot(messages, queued=chat.snapshot.queued)
     chat.fold, chat.sent, chat.ran = Fold(chat.settings.rules), messages, {}
-    chat.fold.former, chat.owed, chat.automatic_requests = former, None, 0
+    chat.fold.former = former
+    chat.owed, chat.automatic_requests = None, 0
     chat.move(Move.REWRITE)
 
 

@@ -6,10 +6,9 @@ import attrs
 
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import as_chat_error, with_body
-from ..protocol import ChatError, ChatSnapshot
+from ..protocol import ChatSnapshot
 from ..protocol.model.text import excerpt
 from ..protocol.reduce.calls import Messages
-from ..protocol.response.fold import Stage
 from ..protocol.response.inputs import Posted
 from ..testing import CheckReport
 from ..testing.audit import Audit
@@ -62,13 +61,10 @@ class Watched(ChatTransport):
             has_left, breakage = False, as_chat_error(error)
             raise
         finally:
-            is_stopped = has_left and audit.reading.fold.stage is Stage.READING
-            self._show(request, audit, breakage, is_stopped=is_stopped)
+            audit.close(breakage, has_left=has_left)
+            self._show(request, audit)
 
-    def _show(
-        self, request: ChatRequest, audit: Audit, breakage: ChatError | None, *, is_stopped: bool
-    ) -> None:
-        audit.close(breakage, has_left=is_stopped)
+    def _show(self, request: ChatRequest, audit: Audit) -> None:
         self._heading(request, request.trigger)
         messages = request.messages
         is_asked = bool(messages) and messages[-1].role == "user"
@@ -79,7 +75,7 @@ class Watched(ChatTransport):
             view.on_snapshot(snapshot)
         view.close()
         self._out.line_of()
-        if is_stopped:
+        if audit.is_stopped:
             self._out.line_of(("The client has stopped reading.", "yellow"))
         report = CheckReport(tuple(audit.findings), audit.event_count)
         for finding in report.findings:

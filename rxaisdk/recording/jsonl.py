@@ -124,10 +124,8 @@ class _Reader:
         kind, number, time = record["kind"], record["exchange"], exactly(record["time"], float)
         if not math.isfinite(time):
             raise ValueError(f"`time` is {time}")
-        if number in self._torn and kind not in (
-            "end",
-            "cut-short",
-        ):  # A writer gives up an exchange at a tear.
+        # A writer gives up an exchange at a tear.
+        if number in self._torn and kind not in ("end", "cut-short"):
             raise ValueError(f"an earlier line of exchange {number} is damaged")
         if kind in ("send", "resume"):
             self._by_number[number] = self._begin(record, time)

@@ -53,6 +53,8 @@ class Audit:
         """The rest cannot be read, or is not worth it."""
         self.is_judged = False
         """There was a stream to judge."""
+        self.is_stopped = False
+        """The client left before the outcome was known."""
         self._response = response
         self._head = Opened()
         self._error_body = bytearray()
@@ -94,7 +96,8 @@ class Audit:
     def close(self, breakage: ChatError | None, *, has_left: bool = False) -> None:
         if not self.is_judged:
             return self._blame_status()
-        if has_left and self.reading.fold.stage is Stage.READING:
+        self.is_stopped = has_left and self.reading.fold.stage is Stage.READING
+        if self.is_stopped:
             return  # What the client's stop has left undone is no fault of the server's.
         with report_tolerated(self._reject):
             self._check_last_event()

@@ -11,7 +11,7 @@ import pytest
 
 from rxaisdk import ChatController, Retry, read_message
 from rxaisdk import operators as ai
-from rxaisdk.cli.grammar import COMMANDS
+from rxaisdk.cli.dispatch import COMMANDS
 from rxaisdk.recording import RecordingTransport
 from rxaisdk.testing import ScriptedTransport, demo_server
 from rxaisdk.transports import HttpChatTransport
@@ -196,7 +196,7 @@ async def test_a_full_disk_stops_each_command_with_one_line():
 def test_the_overview_loads_no_command():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
     loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()
-    assert "rxaisdk.cli.grammar" in loaded
+    assert "rxaisdk.cli.dispatch" in loaded
     assert not {"rich", "aiohttp"} & set(loaded)
 
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from rxaisdk.cli.curl import parse_curl
-from rxaisdk.cli.shell_words import split
+from rxaisdk.cli.files.curl import parse_curl
+from rxaisdk.cli.files.shell_words import split
 
 from .cli_helpers import run
 from .helpers import DATA

@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 
 from rxaisdk import ChatSnapshot, TextDeltaEvent, apply_event
 from rxaisdk._display import markdown
-from rxaisdk.cli.terminal import Terminal
-from rxaisdk.cli.view import TurnView
-from rxaisdk.notebook.prose import Prose
+from rxaisdk.cli.terminal.console import Terminal
+from rxaisdk.cli.terminal.view import TurnView
+from rxaisdk.notebook.markdown import MarkdownRenderer
 from rxaisdk.notebook.tree import difference, to_html
 
 LONG_BLOCKS = {
@@ -72,7 +72,7 @@ def uncut(text):
 
 @pytest.mark.parametrize("name", LONG_BLOCKS)
 def test_a_long_block_shows_as_it_would_uncut_going_on_and_back(name):
-    text, prose = long_block(name, 6000) + "\n\nThe end", Prose()
+    text, prose = long_block(name, 6000) + "\n\nThe end", MarkdownRenderer()
     ends = range(0, len(text), 431)
     for end in [*ends, len(text), *reversed(ends)]:
         assert outline(to_html(prose.render(text[:end], is_final=False))) == uncut(text[:end])
@@ -80,7 +80,7 @@ def test_a_long_block_shows_as_it_would_uncut_going_on_and_back(name):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_text_ends_as_it_would_uncut(seed):
-    text, prose = mixture(seed), Prose()
+    text, prose = mixture(seed), MarkdownRenderer()
     for end in range(0, len(text), 311):
         prose.render(text[:end], is_final=False)
     assert outline(to_html(prose.render(text))) == uncut(text)
@@ -98,7 +98,12 @@ def test_a_terminal_gets_whole_blocks_and_gets_them_all(seed):
 
 @pytest.mark.parametrize("name", LONG_BLOCKS)
 def test_a_frame_parses_and_sends_little_of_a_long_block(name, monkeypatch):
-    text, prose, settling, printed = long_block(name, 30_000), Prose(), markdown.Settling(), 0
+    text, prose, settling, printed = (
+        long_block(name, 30_000),
+        MarkdownRenderer(),
+        markdown.Settling(),
+        0,
+    )
     shown, parsed, parse = prose.render(text[:-3000], is_final=False), [], MarkdownIt.parse
     printed = settling.length(text[:-3000])
     monkeypatch.setattr(
@@ -112,9 +117,9 @@ def test_a_frame_parses_and_sends_little_of_a_long_block(name, monkeypatch):
 
 
 def test_a_very_long_table_or_paragraph_starts_anew_and_loses_nothing():
-    table = to_html(Prose().render("| head |\n|---|\n" + "| row |\n" * 1200))
+    table = to_html(MarkdownRenderer().render("| head |\n|---|\n" + "| row |\n" * 1200))
     assert (table.count(">head<"), table.count(">row<")) == (3, 1200)
-    paragraph = to_html(Prose().render("word " * 20_000))
+    paragraph = to_html(MarkdownRenderer().render("word " * 20_000))
     assert (paragraph.count("<p>") > 1, paragraph.count("word")) == (True, 20_000)
 
 

@@ -70,7 +70,7 @@ def test_each_public_name_has_a_docstring(name):
 
 
 def test_only_the_protocol_touches_a_snapshots_private_fields():
-    private = {"_frame", "_progress", "_reply", "_draft"}
+    private = {"_head", "_progress", "_reply", "_draft"}
     touches = [
         f"{path.name}:{node.lineno}"
         for path in (ROOT / "rxaisdk").rglob("*.py")

@@ -3,16 +3,16 @@
 import json
 from typing import Any, NamedTuple
 
+from .._util.text import excerpt
 from ..protocol import DataEvent, ToolState, ToolUIPart
-from ..protocol.model.text import excerpt
 
 
-class Progress(NamedTuple):
+class ProgressReport(NamedTuple):
     label: str
     fraction: float | None
 
 
-def progress_of(event: DataEvent) -> Progress:
+def progress_of(event: DataEvent) -> ProgressReport:
     """Read data as progress. The protocol gives it no shape, so these are the usual ones."""
     fields = event.data if isinstance(event.data, dict) else {event.name: event.data}
 
@@ -32,8 +32,8 @@ def progress_of(event: DataEvent) -> Progress:
     words = (fields.get(name) for name in ("label", "message", "status", "text"))
     label = next((text for text in words if isinstance(text, str)), None)
     if fraction is None:
-        return Progress(excerpt(f"{event.name}: {label or brief(event.data)}", 120), None)
-    return Progress(excerpt(label or event.name), min(max(fraction, 0), 1))
+        return ProgressReport(excerpt(f"{event.name}: {label or brief(event.data)}", 120), None)
+    return ProgressReport(excerpt(label or event.name), min(max(fraction, 0), 1))
 
 
 def brief(data: Any, length: int = 120) -> str:

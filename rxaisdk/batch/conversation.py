@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from .._util.callbacks import LOGGED_ERRORS
+from .._util.text import excerpt
 from ..chat import ApprovalDecision, ChatController, ChatTransport, Turn
 from ..chat.controller import random_id
-from ..chat.delivery import HARMLESS
 from ..chat.transport import as_chat_error
-from ..operators.metrics import TurnMetrics
+from ..operators import TurnMetrics
 from ..protocol import (
     AbortEvent,
     ChatError,
@@ -21,9 +22,7 @@ from ..protocol import (
     ToolState,
     UIStreamEvent,
 )
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.model.snapshot import exchange_start
-from ..protocol.model.text import excerpt
+from ..protocol.internal import DEFAULT_LIMITS, exchange_start
 from .pool import raise_if_cancelled
 from .prompts import Prompt, Question, questions_of
 from .result import BatchResult
@@ -52,7 +51,7 @@ class Conversation:
                     await self._ask(chat, question)
                     if self._snapshot.pending_approvals:
                         break
-        except HARMLESS as failure:
+        except LOGGED_ERRORS as failure:
             raise_if_cancelled()
             # Without the traceback, whose frames would keep the chat for as long as the result.
             error = as_chat_error(failure, "the chat").with_traceback(None)
@@ -120,7 +119,7 @@ async def _decide(approve: Approve, approval: PendingApproval) -> ApprovalDecisi
     try:
         given = approve(approval)
         answer = await given if inspect.isawaitable(given) else given
-    except HARMLESS as error:
+    except LOGGED_ERRORS as error:
         raise_if_cancelled()
         raise ChatError(str(as_chat_error(error, "approve"))) from error
     if isinstance(answer, ApprovalDecision):

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
-from ..chat.delivery import HARMLESS, guarded
-from ..operators.clock import hand_over, running_loop
+from .._util.callbacks import LOGGED_ERRORS, call_and_log
+from .._util.loops import hand_over, running_loop
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -52,7 +52,7 @@ def pooled(
                     item = await anext(source)
                 except StopAsyncIteration:
                     break
-                except HARMLESS as error:
+                except LOGGED_ERRORS as error:
                     raise_if_cancelled()
                     # Not raised: the work that has begun is paid for, and goes on.
                     return error if isinstance(error, Exception) else RuntimeError(_CANCELLED)
@@ -69,7 +69,7 @@ def pooled(
                     failure = errors.exceptions[0]
         except Exception as error:
             failure = error
-        guarded(observer.on_error, failure) if failure else guarded(observer.on_completed)
+        call_and_log(observer.on_error, failure) if failure else call_and_log(observer.on_completed)
 
     def subscribe(observer: abc.ObserverBase[B], _: object) -> abc.DisposableBase:
         if (loop := running_loop()) is None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..chat.outgoing import as_message
 from ..protocol import ChatError, ChatValueError, UIMessage
-from ..protocol.wire.stored import read_stored_message
+from ..protocol.internal import read_stored_message
 
 Said = str | UIMessage | Mapping[str, Any]
 Prompt = Said | Sequence[Said]

@@ -5,9 +5,9 @@ from typing import Any
 
 import attrs
 
-from ..operators.metrics import TurnMetrics
+from .._util.text import excerpt
+from ..operators import TurnMetrics
 from ..protocol import ChatError, ChatSnapshot, UIMessage
-from ..protocol.model.text import excerpt
 from .prompts import Prompt
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from reactivex import Observable
 
 from ..chat import ChatController, ChatTransport, Retry
-from ..protocol.model.messages import as_messages
+from ..protocol.internal import as_messages
 from .conversation import Approve, Conversation
 from .pool import pooled
 from .prompts import Prompt, each_prompt

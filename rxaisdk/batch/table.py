@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..protocol.model.json_values import copy_json
-from ..protocol.reduce.calls import open_calls
+from ..protocol.internal import copy_json, open_calls
 from .result import BatchResult, each_result
 
 if TYPE_CHECKING:
     import pandas
 
 
-class Row(NamedTuple):
+class ResultRow(NamedTuple):
     """What a frame and a results file both say of a result, after its index and its prompt."""
 
     text: str | None
@@ -34,10 +33,10 @@ class Row(NamedTuple):
 TIMES = "time_to_first_token", "median_gap", "longest_gap", "duration"
 
 
-def row_of(result: BatchResult) -> Row:
+def row_of(result: BatchResult) -> ResultRow:
     metrics, error, reply = result.metrics, result.error, result.reply
     gaps = metrics.token_gaps
-    return Row(
+    return ResultRow(
         text=None if error else reply.text if reply else "",
         status="error" if error else "ready",
         error=str(error) if error else None,
@@ -63,6 +62,6 @@ def to_dataframe(results: Iterable[BatchResult]) -> "pandas.DataFrame":
         raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
 
     rows = [(result.index, result.prompt, *row_of(result)) for result in each_result(results)]
-    frame = pandas.DataFrame(rows, columns=["index", "prompt", *Row._fields])
+    frame = pandas.DataFrame(rows, columns=["index", "prompt", *ResultRow._fields])
     numbers = dict.fromkeys(TIMES, float) | dict.fromkeys(("index", "requests", "tokens"), int)
     return frame.astype(numbers).set_index("index").sort_index(kind="stable")

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import TypeVar
 
 from .loop import is_shared
-from .waiting import Bell, Errand, refuse_on_loop
+from .waiting import LoopCall, Wakeup, refuse_on_loop
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def in_background(manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
     """
     refuse_on_loop()
     values: list[T] = []
-    entered, leaving = Bell(), asyncio.Event()
+    entered, leaving = Wakeup(), asyncio.Event()
 
     async def hold() -> None:  # One task enters and leaves, as task groups require.
         try:
@@ -32,7 +32,7 @@ def in_background(manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
         finally:
             entered.set_ready()
 
-    holding = Errand(hold)
+    holding = LoopCall(hold)
     holding.start()
     try:
         entered.wait()

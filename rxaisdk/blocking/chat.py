@@ -9,7 +9,7 @@ from reactivex import Observable
 
 from ..chat import ApprovalDecision, ChatController, ChatFinishDetails, Turn
 from ..protocol import ChatSnapshot, DataEvent, PendingApproval, UIMessage, UIStreamEvent
-from .host import Host
+from .bridge import ControllerBridge
 from .turn import BlockingTurn
 
 P = ParamSpec("P")
@@ -37,7 +37,7 @@ def _waits(
     method: Callable[Concatenate[ChatController, P], Turn],
 ) -> Callable[Concatenate["BlockingChat", P], ChatSnapshot]:
     def call(self: "BlockingChat", /, *arguments: Any, **options: Any) -> ChatSnapshot:
-        return self._host.run(lambda chat: method(chat, *arguments, **options))
+        return self._bridge.run(lambda chat: method(chat, *arguments, **options))
 
     return _like(method)(call)
 
@@ -46,7 +46,7 @@ def _streams(
     method: Callable[Concatenate[ChatController, P], Turn],
 ) -> Callable[Concatenate["Streaming", P], BlockingTurn]:
     def call(self: "Streaming", /, *arguments: Any, **options: Any) -> BlockingTurn:
-        return BlockingTurn(self._host, lambda chat: method(chat, *arguments, **options))
+        return BlockingTurn(self._bridge, lambda chat: method(chat, *arguments, **options))
 
     return _like(method)(call)
 
@@ -55,7 +55,7 @@ def _plain(
     method: Callable[Concatenate[ChatController, P], None],
 ) -> Callable[Concatenate["BlockingChat", P], None]:
     def call(self: "BlockingChat", /, *arguments: Any, **options: Any) -> None:
-        self._host.command(lambda chat: method(chat, *arguments, **options))
+        self._bridge.command(lambda chat: method(chat, *arguments, **options))
 
     return _like(method)(call)
 
@@ -73,8 +73,8 @@ class _Observed(Generic[T]):
 class Streaming:
     """`chat.streaming`: the six methods that send, each with a `BlockingTurn` as its result."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, bridge: ControllerBridge) -> None:
+        self._bridge = bridge
 
     send_text = _streams(ChatController.send_text)
     send_message = _streams(ChatController.send_message)
@@ -97,27 +97,27 @@ class BlockingChat:
 
     @_like(ChatController.__init__)
     def __init__(self, /, *arguments: Any, **options: Any) -> None:
-        self._host = Host(*arguments, **options)
+        self._bridge = ControllerBridge(*arguments, **options)
 
     @property
     def id(self) -> str:
         """The chat's id, which goes with each request."""
-        return self._host.controller.id
+        return self._bridge.controller.id
 
     @property
     def snapshot(self) -> ChatSnapshot:
         """The latest snapshot."""
-        return self._host.controller.snapshot
+        return self._bridge.controller.snapshot
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
         """The approvals that wait for the user."""
-        return self._host.controller.pending_approvals
+        return self._bridge.controller.pending_approvals
 
     @property
     def streaming(self) -> Streaming:
         """The methods that send, for a `with` block that reads the turn as it comes."""
-        return Streaming(self._host)
+        return Streaming(self._bridge)
 
     snapshots = _Observed[ChatSnapshot]()
     events = _Observed[UIStreamEvent]()
@@ -160,27 +160,29 @@ class BlockingChat:
 
     def idle(self) -> ChatSnapshot:
         """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
-        return self._host.run(ChatController.idle)
+        return self._bridge.run(ChatController.idle)
 
     def close(self) -> None:
         """Stop the turn, finish saving, complete the observables and let go of the transport."""
-        self._host.close()
+        self._bridge.close()
 
     def __enter__(self) -> Self:
-        self._host.open()
+        self._bridge.open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._host.close(must_wait=False)
+        self._bridge.close(must_wait=False)
 
     def _answer(self, approval: PendingApproval, is_yes: bool, reason: str | None) -> ChatSnapshot:
-        if self._host.may_wait():
+        if self._bridge.may_wait():
             decision = ApprovalDecision(approval.approval_id, is_yes, reason)
             return self.respond_to_approvals([decision])
-        self._host.command(lambda c: c.approve(approval) if is_yes else c.deny(approval, reason))
+        self._bridge.command(lambda c: c.approve(approval) if is_yes else c.deny(approval, reason))
         return self.snapshot
 
     def _observe(self, pick: Callable[[ChatController], Observable[T]]) -> Observable[T]:
         """Picked at each subscription, which may come after a fork."""
-        host = self._host
-        return Observable(lambda observer, _: pick(host.at_home())._subscribe_core(observer))
+        bridge = self._bridge
+        return Observable(
+            lambda observer, _: pick(bridge.on_shared_loop())._subscribe_core(observer)
+        )

@@ -6,9 +6,9 @@ import os
 import threading
 from contextlib import suppress
 
-from ..chat.delivery import log
-from ..chat.threads import LastingPool
-from ..operators.clock import running_loop
+from .._util.callbacks import log
+from .._util.loops import running_loop
+from .._util.threads import ShutdownSafePool
 
 _WIND_DOWN_SECONDS = 5.0
 
@@ -17,7 +17,7 @@ class _LoopThread(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="rxaisdk-loop", daemon=True)
         self.loop = asyncio.new_event_loop()
-        self.loop.set_default_executor(LastingPool(thread_name_prefix="rxaisdk-pool"))
+        self.loop.set_default_executor(ShutdownSafePool(thread_name_prefix="rxaisdk-pool"))
         self.is_running = threading.Event()
         self._is_wanted = True
 

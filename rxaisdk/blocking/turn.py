@@ -7,11 +7,11 @@ from typing import Any, Generic, Self, TypeVar
 from reactivex import Observable, abc
 
 from ..chat import ChatController, Turn
-from ..operators.metrics import TurnMetrics
+from ..operators import TurnMetrics
 from ..protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
-from .host import Host
+from .bridge import ControllerBridge
 from .loop import is_shared, shared_loop
-from .waiting import Bell
+from .waiting import Wakeup
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ class BlockingTurn:
     alone, which ends with the turn, or raises the turn's error.
     """
 
-    def __init__(self, host: Host, make: Callable[[ChatController], Turn]) -> None:
-        self._host, self._make = host, make
+    def __init__(self, bridge: ControllerBridge, make: Callable[[ChatController], Turn]) -> None:
+        self._bridge, self._make = bridge, make
         self._begun: Turn | None = None
 
     @property
@@ -73,21 +73,21 @@ class BlockingTurn:
         """Wait for the turn's end, and give its snapshot."""
         turn = self._turn
         self._require_own()
-        return self._host.run(lambda _: turn)
+        return self._bridge.run(lambda _: turn)
 
     def __enter__(self) -> Self:
         if self._begun:
             raise RuntimeError("a turn can be entered only once")
-        self._host.require_free()
-        self._loop, self._desk = shared_loop(), self._host.desk
+        self._bridge.require_free()
+        self._loop, self._executor = shared_loop(), self._bridge.executor
 
         async def begin(controller: ChatController) -> None:
             self._begun = self._make(controller)
             await self._begun.__aenter__()
 
         try:
-            self._desk.visitors.add(self)
-            self._host.run(begin)
+            self._executor.active_calls.add(self)
+            self._bridge.run(begin)
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise
@@ -97,9 +97,9 @@ class BlockingTurn:
         if is_shared(self._loop):
             try:
                 if turn := self._begun:
-                    self._host.wind_up(lambda _: turn.__aexit__(kind, error, traceback))
+                    self._bridge.run_or_schedule(lambda _: turn.__aexit__(kind, error, traceback))
             finally:
-                self._desk.leave(self)
+                self._executor.leave(self)
 
     def __repr__(self) -> str:
         return f"<BlockingTurn, {self._begun.snapshot.status if self._begun else 'not begun'}>"
@@ -108,8 +108,8 @@ class BlockingTurn:
     def _turn(self) -> Turn:
         if self._begun is None:
             raise RuntimeError("a turn sends nothing until it is entered: use `with ... as turn:`")
-        if self._desk.is_wanted and self._host.may_wait() and is_shared(self._loop):
-            self._desk.run_due()  # Or a block that only polls would keep client tools waiting.
+        if self._executor.is_wanted and self._bridge.may_wait() and is_shared(self._loop):
+            self._executor.run_due()  # Or a block that only polls would keep client tools waiting.
         return self._begun
 
     def _require_own(self) -> None:
@@ -118,8 +118,8 @@ class BlockingTurn:
 
     def _iterate(self, source: Observable[T]) -> Iterator[T]:
         self._require_own()
-        self._host.require_free()
-        inbox, desk = _Inbox[T](), self._desk
+        self._bridge.require_free()
+        inbox, executor = _ThreadInbox[T](), self._executor
         try:
             inbox.loop.call_soon_threadsafe(inbox.open, source)
             while True:
@@ -127,11 +127,11 @@ class BlockingTurn:
                 has_ended = inbox.has_ended
                 while inbox.batches:
                     for value in inbox.batches.popleft():
-                        desk.run_due()
+                        executor.run_due()
                         yield value
                 if has_ended:
                     break
-                desk.wait(inbox)
+                executor.wait(inbox)
         finally:
             if not inbox.has_ended and is_shared(inbox.loop):
                 inbox.loop.call_soon_threadsafe(inbox.close)
@@ -139,7 +139,7 @@ class BlockingTurn:
             raise inbox.error
 
 
-class _Inbox(Bell, Generic[T]):
+class _ThreadInbox(Wakeup, Generic[T]):
     """Values on their way to a reader.
 
     They cross when the loop has finished its step. So the reader wakes once for a burst, and

@@ -13,7 +13,7 @@ from .loop import is_on_loop, is_shared, shared_loop
 T = TypeVar("T")
 
 # On Windows, and for `_thread.interrupt_main()`, Ctrl-C is noticed only between two waits.
-_NAP_SECONDS = 0.2
+_WAIT_SECONDS = 0.2
 
 
 def refuse_on_loop() -> None:
@@ -24,38 +24,38 @@ def refuse_on_loop() -> None:
         )
 
 
-class Bell:
+class Wakeup:
     """What a thread sleeps on, until the loop has something for it."""
 
     def __init__(self) -> None:
         self.is_ready = False
         self.loop = shared_loop()
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._signals: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Wake the thread, which looks around and sleeps on unless the bell `is_ready`."""
-        self._rings.put(None)
+        self._signals.put(None)
 
     def set_ready(self) -> None:
         self.is_ready = True
-        self._rings.put(None)
+        self._signals.put(None)
 
-    def nap(self) -> None:
+    def wait_once(self) -> None:
         try:
-            self._rings.get(True, _NAP_SECONDS)
+            self._signals.get(True, _WAIT_SECONDS)
         except Empty:
             if not is_shared(self.loop) and not self.is_ready:
                 raise RuntimeError("this call began before a fork, or the exit") from None
 
     def wait(self) -> None:
         while not self.is_ready:
-            self.nap()
+            self.wait_once()
 
 
 _tasks: set[asyncio.Task[None]] = set()
 
 
-class Errand(Bell, Generic[T]):
+class LoopCall(Wakeup, Generic[T]):
     """Work on the shared loop, in a copy of the caller's context."""
 
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
@@ -68,7 +68,7 @@ class Errand(Bell, Generic[T]):
     def start(self) -> None:
         self.loop.call_soon_threadsafe(self._begin)
 
-    def run(self, wait: Callable[[Bell], None] = Bell.wait) -> T:
+    def run(self, wait: Callable[[Wakeup], None] = Wakeup.wait) -> T:
         """Start and `wait`. An interruption cancels the work, and a second one ends the wait."""
         refuse_on_loop()
         try:

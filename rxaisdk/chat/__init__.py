@@ -2,14 +2,14 @@
 
 from .backoff import Reconnect, Retry
 from .controller import ChatController
-from .inputs import ApprovalDecision
 from .predicates import (
     last_assistant_message_is_complete_with_approval_responses,
     last_assistant_message_is_complete_with_tool_calls,
 )
-from .state import ChatFinishDetails
+from .state.chat_state import ChatFinishDetails
+from .state.inputs import ApprovalDecision
 from .transport import ChatRequest, ChatResponse, ChatTransport
-from .turn import Turn
+from .turn.handle import Turn
 
 __all__ = [
     "ApprovalDecision",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..protocol import ChatSnapshot, PendingApproval, ToolUIPart
-from ..protocol.model.snapshot import is_asking, one_edit, pending_approval
+from ..protocol.internal import is_asking, one_edit, pending_approval
 
 
 class OpenApprovals(dict[str, list[PendingApproval]]):

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import attrs
 
 from ..protocol import ChatError, ChatHttpError
-from ..protocol.model.errors import DISCONNECTS, UnreachableError
-from ..protocol.model.value import Value, value
+from ..protocol.internal import DISCONNECTS, UnreachableError, Value, value
 
 _LONGEST_RETRY_AFTER = 600.0
 
@@ -51,13 +50,13 @@ def pause_before(policy: Backoff | None, tries: int, error: ChatError) -> Pause 
     return Pause(min(policy.delay * 2 ** min(tries, 32), policy.max_delay), asked)
 
 
-def is_untouched(error: ChatError) -> bool:
+def is_safe_to_retry(error: ChatError) -> bool:
     """Whether the server has surely not acted on the request."""
     is_busy = isinstance(error, ChatHttpError) and error.status_code in (429, 503)
     return is_busy or isinstance(error, UnreachableError)
 
 
-def is_passing(error: ChatError) -> bool:
+def is_transient(error: ChatError) -> bool:
     """Whether a resume that fails like this may do better later."""
     if isinstance(error, ChatHttpError):
         return error.status_code in (408, 425, 429) or error.status_code >= 500

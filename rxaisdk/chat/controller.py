@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from ..operators.clock import hand_over
+from .._util.loops import hand_over
 from ..protocol import (
     ChatError,
     ChatSnapshot,
@@ -21,27 +21,30 @@ from ..protocol import (
     UIPart,
     UIStreamEvent,
 )
-from ..protocol.model.json_values import copy_json, deep_merge
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.model.messages import as_messages
-from ..protocol.model.value import sealed
-from ..protocol.reduce.apply import MergeMetadata
-from ..protocol.reduce.calls import ToolResult
-from ..protocol.response.fold import Fold
-from ..protocol.response.inputs import Rules
-from . import inputs
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    MergeMetadata,
+    ReadOptions,
+    ResponseReader,
+    ToolResult,
+    as_messages,
+    copy_json,
+    deep_freeze,
+    deep_merge,
+)
 from .backoff import Reconnect, Retry
-from .checkpoints import Saver
-from .course import Course, MakeCommand, at_home
-from .delivery import Channel
-from .holding import refuse_deadlock
-from .inputs import ApprovalDecision, Command, Ticket, Waiter
+from .deadlock import refuse_deadlock
+from .jobs.checkpoints import Saver
+from .jobs.tools import ClientTool
 from .outgoing import Attachment, as_message, text_message
-from .pipeline import Pipeline
-from .state import ChatFinishDetails, ChatState, Predicate, Settings
-from .tools import ClientTool
+from .state import inputs
+from .state.chat_state import ChatFinishDetails, ChatState, Predicate, Settings
+from .state.inputs import ApprovalDecision, Command, SendOptions, Waiter
+from .store import Pipeline
+from .subject import IsolatedSubject
 from .transport import ChatTransport, lowercase
-from .turn import Turn, returns_turn
+from .turn.handle import Turn, returns_turn
+from .turn.tracker import MakeCommand, TurnTracker, on_chat_loop
 
 T = TypeVar("T")
 
@@ -110,7 +113,7 @@ class ChatController:
         _require("reconnect", reconnect, Reconnect | None, "Reconnect(), or None")
         _require("limits", limits, Limits, "Limits()")
         _require("tools", tools, Mapping | None, "a dict of functions by name")
-        rules = Rules(
+        read_options = ReadOptions(
             require_protocol_header,
             require_finish,
             resume_is_replay,
@@ -122,14 +125,16 @@ class ChatController:
         self._settings = Settings(
             transport,
             id_generator() if id is None else id,
-            rules,
+            read_options,
             {name: ClientTool(name, function) for name, function in (tools or {}).items()},
             send_automatically_when,
             reconnect,
             retry,
         )
-        history = sealed(as_messages(messages))
-        state = ChatState(self._settings, ChatSnapshot(history), Fold(rules), history)
+        history = deep_freeze(as_messages(messages))
+        state = ChatState(
+            self._settings, ChatSnapshot(history), ResponseReader(read_options), history
+        )
         pipeline = self._pipeline = Pipeline(state)
         self._holds_transport = self._is_closing = False
         spawn = pipeline.jobs.spawn
@@ -140,7 +145,7 @@ class ChatController:
         if on_stop:
             pipeline.stops.listen(lambda _: spawn(on_stop()))
         if on_checkpoint:
-            pipeline.jobs.saver = Saver(on_checkpoint, pipeline.jobs, pipeline.blame)
+            pipeline.jobs.saver = Saver(on_checkpoint, pipeline.jobs, pipeline.report_error)
             pipeline.checkpoints.listen(pipeline.jobs.saver.put)
 
     @property
@@ -210,9 +215,9 @@ class ChatController:
         all that followed is dropped.
         """
 
-        def make(ticket: Callable[[], Ticket]) -> Command:
+        def make(options: Callable[[], SendOptions]) -> Command:
             message = text_message(text, self._new_id, files, metadata)
-            return _sending(message, message_id, ticket())
+            return _sending(message, message_id, options())
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
 
@@ -227,8 +232,8 @@ class ChatController:
     ) -> Turn:
         """Send a `message`, or parts as a user message. `message_id` is as for `send_text`."""
 
-        def make(ticket: Callable[[], Ticket]) -> Command:
-            return _sending(as_message(message, self._new_id), message_id, ticket())
+        def make(options: Callable[[], SendOptions]) -> Command:
+            return _sending(as_message(message, self._new_id), message_id, options())
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
 
@@ -247,13 +252,13 @@ class ChatController:
     @returns_turn
     def continue_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Send the transcript with no new message. During a turn, wait for that turn."""
-        make = self._later(lambda ticket: inputs.Continue(ticket()), extra_body, extra_headers)
+        make = self._later(lambda options: inputs.Continue(options()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
     @returns_turn
     def resume_stream(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Attach to the stream that the server is running for this chat, if there is one."""
-        make = self._later(lambda ticket: inputs.Resume(ticket()), extra_body, extra_headers)
+        make = self._later(lambda options: inputs.Resume(options()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
     @returns_turn
@@ -271,9 +276,9 @@ class ChatController:
         which ends with the assistant: a stock `ai` route fails on it.
         """
 
-        def make(ticket: Callable[[], Ticket]) -> Command:
+        def make(options: Callable[[], SendOptions]) -> Command:
             message = text_message(user_text, self._new_id) if user_text else None
-            return inputs.Respond(tuple(decisions), ticket(), message)
+            return inputs.Respond(tuple(decisions), options(), message)
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
 
@@ -293,17 +298,19 @@ class ChatController:
         """
         pipeline = self._pipeline
 
-        def make(ticket: Callable[[], Ticket]) -> Command:
+        def make(options: Callable[[], SendOptions]) -> Command:
             message = as_message(text_or_message, self._new_id, files, metadata)
-            return _sending(message, message_id, ticket())
+            return _sending(message, message_id, options())
 
         def subscribe(observer: abc.ObserverBase[ChatSnapshot], _: Any) -> abc.DisposableBase:
             self._require_loop("turn()", "await chat.send_text(...)")
-            course = Course(pipeline, self._later(make, extra_body, extra_headers), is_held=False)
-            watching = pipeline.subscribe(course.snapshots, observer)
-            if not hand_over(pipeline.loop, course.start):
-                course.start()
-            return CompositeDisposable(watching, Disposable(course.abandon))
+            tracker = TurnTracker(
+                pipeline, self._later(make, extra_body, extra_headers), is_held=False
+            )
+            watching = pipeline.subscribe(tracker.snapshots, observer)
+            if not hand_over(pipeline.loop, tracker.start):
+                tracker.start()
+            return CompositeDisposable(watching, Disposable(tracker.abandon))
 
         return Observable(subscribe)
 
@@ -311,7 +318,7 @@ class ChatController:
         """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
         refuse_deadlock(self._pipeline.jobs)
         await asyncio.sleep(0)  # A turn that was just made a task begins now.
-        return await at_home(self._pipeline, self._pipeline.idle())
+        return await on_chat_loop(self._pipeline, self._pipeline.idle())
 
     # Plain methods
 
@@ -360,7 +367,7 @@ class ChatController:
 
     def seed_messages(self, messages: Iterable[UIMessage]) -> None:
         """Replace the transcript with `messages`, and drop the queue. Nothing runs or is sent."""
-        self._pipeline.dispatch(inputs.Seed(sealed(as_messages(messages))))
+        self._pipeline.dispatch(inputs.Seed(deep_freeze(as_messages(messages))))
 
     # Closing
 
@@ -369,7 +376,7 @@ class ChatController:
         if not self._is_closing:
             refuse_deadlock(self._pipeline.jobs)
             self._is_closing = True
-            await at_home(self._pipeline, self._close())
+            await on_chat_loop(self._pipeline, self._close())
 
     async def _close(self) -> None:
         transport, jobs = self._settings.transport, self._pipeline.jobs
@@ -396,23 +403,25 @@ class ChatController:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    def _observe(self, channel: Channel[T]) -> Observable[T]:
+    def _observe(self, subject: IsolatedSubject[T]) -> Observable[T]:
         pipeline = self._pipeline
-        return Observable(lambda observer, _: pipeline.subscribe(channel, observer))
+        return Observable(lambda observer, _: pipeline.subscribe(subject, observer))
 
     def _later(
-        self, make: Callable[[Callable[[], Ticket]], Command], body: Body, headers: Headers
+        self, make: Callable[[Callable[[], SendOptions]], Command], body: Body, headers: Headers
     ) -> MakeCommand:
         """As in a coroutine, the arguments are read, and misuse raised, when the turn begins."""
 
-        def ticket(waiter: Waiter) -> Ticket:
-            return Ticket(self._new_id(), copy_json(body or {}), lowercase(headers or {}), waiter)
+        def options(waiter: Waiter) -> SendOptions:
+            return SendOptions(
+                self._new_id(), copy_json(body or {}), lowercase(headers or {}), waiter
+            )
 
-        return lambda waiter: make(lambda: ticket(waiter))
+        return lambda waiter: make(lambda: options(waiter))
 
     def _respond(self, decision: ApprovalDecision) -> None:
         self._require_loop("answering", "asyncio.run(chat.respond_to_approvals([...]))")
-        self._pipeline.dispatch(inputs.Respond((decision,), Ticket("")))
+        self._pipeline.dispatch(inputs.Respond((decision,), SendOptions("")))
 
     def _record(self, answer: ApprovalDecision | ToolResult) -> None:
         self._pipeline.dispatch(inputs.Record(answer, self._pipeline.has_loop))
@@ -443,7 +452,7 @@ def _require(name: str, given: object, kind: Any, example: str) -> None:
         raise TypeError(f"{name} must be {example}, not {type(given).__name__}")
 
 
-def _sending(message: UIMessage, message_id: str | None, ticket: Ticket) -> Command:
+def _sending(message: UIMessage, message_id: str | None, options: SendOptions) -> Command:
     if message_id is None:
-        return inputs.Send(message, ticket)
-    return inputs.Edit(message, message_id, ticket)
+        return inputs.Send(message, options)
+    return inputs.Edit(message, message_id, options)

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from ..protocol import ChatError, Limits
-from ..protocol.response.inputs import Rules
+from ..protocol.internal import ReadOptions
 
 _SWITCHES = {
     "requireProtocolHeader": "require_protocol_header",
@@ -19,7 +19,7 @@ _LIMITS = {
     "maxResponseBytes": "max_response_bytes",
     "maxDepth": "max_depth",
 }
-_DEFAULTS = Rules()
+_DEFAULTS = ReadOptions()
 
 STOPPED_AFTER = "stoppedAfter"
 
@@ -31,11 +31,11 @@ class Notes(dict[str, Any]):
     """For a recording to hear that the turn was stopped, or failed, after this response."""
 
 
-def write_notes(rules: Rules, reply_id: str, is_same_turn: bool) -> Notes:
+def write_notes(read_options: ReadOptions, reply_id: str, is_same_turn: bool) -> Notes:
     notes = Notes(replyId=reply_id, sameTurn=is_same_turn)
-    if rules != _DEFAULTS:
-        notes |= _unusual(rules, _DEFAULTS, _SWITCHES)
-        notes |= _unusual(rules.limits, _DEFAULTS.limits, _LIMITS)
+    if read_options != _DEFAULTS:
+        notes |= _unusual(read_options, _DEFAULTS, _SWITCHES)
+        notes |= _unusual(read_options.limits, _DEFAULTS.limits, _LIMITS)
     return notes
 
 
@@ -44,7 +44,7 @@ def _unusual(options: object, defaults: object, names: Mapping[str, str]) -> dic
     return {key: item for key, item in given.items() if item != getattr(defaults, names[key])}
 
 
-def read_rules(notes: Mapping[str, Any]) -> Rules:
+def read_rules(notes: Mapping[str, Any]) -> ReadOptions:
     """A file can lower the limits, and never raise them."""
     usual = attrs.asdict(_DEFAULTS.limits)
     limits = {
@@ -55,4 +55,4 @@ def read_rules(notes: Mapping[str, Any]) -> Rules:
     switches: dict[str, Any] = {
         name: bool(notes[key]) for key, name in _SWITCHES.items() if key in notes
     }
-    return Rules(**switches, limits=Limits(**limits))
+    return ReadOptions(**switches, limits=Limits(**limits))

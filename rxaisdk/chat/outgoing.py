@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..protocol import FileUIPart, TextUIPart, UIMessage, UIPart
-from ..protocol.model.value import sealed
+from ..protocol.internal import deep_freeze
 
 Attachment = FileUIPart | str | os.PathLike[str]
 
@@ -37,11 +37,11 @@ def as_message(
         content = UIMessage(new_id(), "user", content, metadata)
     if not content.parts or not all(isinstance(part, UIPart) for part in content.parts):
         raise ValueError("a message needs one or more parts, such as TextUIPart")
-    message: UIMessage = sealed(content)
+    message: UIMessage = deep_freeze(content)
     return message
 
 
 def _file_part(file: Attachment) -> FileUIPart:
     if isinstance(file, bytes):
         raise TypeError("give bytes their media type with FileUIPart.from_bytes(content, type)")
-    return sealed(file) if isinstance(file, FileUIPart) else FileUIPart.from_path(file)
+    return deep_freeze(file) if isinstance(file, FileUIPart) else FileUIPart.from_path(file)

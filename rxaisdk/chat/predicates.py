@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..protocol import StepStartUIPart, TextUIPart, ToolState, ToolUIPart, UIMessage, UIPart
-from ..protocol.reduce.calls import has_result
+from ..protocol.internal import has_result
 
 
 def _last_step(messages: Sequence[UIMessage]) -> tuple[UIPart, ...]:

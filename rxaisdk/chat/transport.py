@@ -9,11 +9,9 @@ from typing import Any, Literal, Self, get_args
 
 import attrs
 
+from .._util.text import excerpt
 from ..protocol import ChatConnectionError, ChatError, ChatProtocolError, UIMessage
-from ..protocol.model.json_values import copy_json
-from ..protocol.model.messages import as_messages, ending_with
-from ..protocol.model.text import excerpt
-from ..protocol.wire.http_head import without_url_secrets
+from ..protocol.internal import as_messages, copy_json, ending_with, without_url_secrets
 from .notes import Notes
 
 Trigger = Literal["submit-message", "regenerate-message"]

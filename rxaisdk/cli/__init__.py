@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from .grammar import parse
+from .dispatch import parse
 from .inputs import UsageError
 from .outputs import guarded_output, note
 

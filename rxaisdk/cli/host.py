@@ -20,7 +20,7 @@ def _on_interrupt(handler: Callable[..., object]) -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
-class Host:
+class CommandLoop:
     """The command is plain code on the main thread, and the loop runs whenever that waits."""
 
     def __enter__(self) -> Self:

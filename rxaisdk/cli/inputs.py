@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from ..protocol.wire.http_head import without_url_secrets
+from ..protocol.internal import without_url_secrets
 
 MAX_TEXT_BYTES = 64 * 2**20
 """For what is sent in one request: a message, a body, a curl command."""

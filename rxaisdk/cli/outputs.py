@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
-from ..protocol.model.text import printable
+from .._util.text import printable
 
 
 def note(text: str) -> None:

@@ -11,7 +11,7 @@ import attrs
 
 from ..chat import ChatRequest, ChatTransport
 from ..chat.transport import default_body
-from .curl import CopiedRequest, parse_curl
+from .files.curl import CopiedRequest, parse_curl
 from .inputs import UsageError, header, json_object, name_of, read_text, reading
 from .outputs import note
 

@@ -8,17 +8,17 @@ from itertools import islice
 from typing import Any
 
 from ..protocol import ChatSnapshot, UIStreamEvent
-from ..protocol.model.snapshot import last_message_of, message_count
+from ..protocol.internal import last_message_of, message_count
 from ..recording import Recording, RecordingError
 from . import panes
-from .host import Host
 from .html import Renderers, quiet
-from .steps import Row, Steps, row_at, walk
+from .page import PageWidget
+from .steps import StepRow, Steps, row_at, walk
 from .transcript import Transcript, asset, page
 from .tree import div
 
 
-class Explorer(Host):
+class Explorer(PageWidget):
     """The widget that `explore` returns."""
 
     _esm = asset("page.js", "explorer.js")
@@ -121,7 +121,7 @@ class Explorer(Host):
         summary = quiet(escape(self._steps.report.summary()))
         return page(summary, *self._transcript.render(self.snapshot), css=css)
 
-    def _obey(self, request: dict[str, Any], buffers: Sequence[memoryview]) -> None:
+    def _handle_request(self, request: dict[str, Any], buffers: Sequence[memoryview]) -> None:
         try:
             with self._lock:
                 self._perform(request)
@@ -157,7 +157,7 @@ class Explorer(Host):
             case {"action": "expand-event"}:
                 self._is_event_whole = True
 
-    def _select_row(self, row: Row) -> None:
+    def _select_row(self, row: StepRow) -> None:
         self._select(row.step_with(self._table.text))
 
 

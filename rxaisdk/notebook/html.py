@@ -7,7 +7,7 @@ from html import escape
 from typing import Any, NamedTuple, assert_never
 
 from .._display.labels import state_label
-from ..chat.delivery import guarded
+from .._util.callbacks import call_and_log
 from ..protocol import (
     CustomUIPart,
     DataUIPart,
@@ -23,7 +23,7 @@ from ..protocol import (
     UIPart,
     UnknownUIPart,
 )
-from .prose import Prose, link
+from .markdown import MarkdownRenderer, link
 from .tree import Element, Node, div
 
 Renderer = Callable[[ToolUIPart], object]
@@ -71,7 +71,7 @@ def _folded(summary: str, *body: Node | None, is_open: bool = False) -> Element:
     return Element("details", {"open": ""} if is_open else {}, children)
 
 
-class Setting(NamedTuple):
+class PartContext(NamedTuple):
     """What a part's look depends on, besides the part."""
 
     is_typed: bool = False
@@ -87,12 +87,12 @@ class PartView:
     def __init__(self, renderers: Renderers, place: tuple[int, int], has_buttons: bool) -> None:
         self._renderers, self._place, self._has_buttons = renderers or {}, place, has_buttons
         self._is_whole = False
-        self._prose: Prose | None = None
+        self._prose: MarkdownRenderer | None = None
         self._part: UIPart | None = None
-        self._setting = Setting()
+        self._setting = PartContext()
         self._node = div("")
 
-    def render(self, part: UIPart, setting: Setting) -> Element:
+    def render(self, part: UIPart, setting: PartContext) -> Element:
         if part is not self._part or setting is not self._setting:
             looks_same = setting == self._setting or not _depends_on_turn(part)
             if not (looks_same and setting.is_typed == self._setting.is_typed and self._is(part)):
@@ -115,13 +115,13 @@ class PartView:
             )
         return value_block(value, None if self._is_whole else more)
 
-    def _markdown(self, part: TextUIPart | ReasoningUIPart, setting: Setting) -> Element:
-        self._prose = self._prose or Prose()
+    def _markdown(self, part: TextUIPart | ReasoningUIPart, setting: PartContext) -> Element:
+        self._prose = self._prose or MarkdownRenderer()
         return self._prose.render(
             part.text, is_final=not is_under_way(part) or bool(setting.halted)
         )
 
-    def _content(self, part: UIPart, setting: Setting) -> list[Node | None]:
+    def _content(self, part: UIPart, setting: PartContext) -> list[Node | None]:
         match part:
             case TextUIPart() if setting.is_typed:
                 return [as_typed(part.text)]
@@ -145,7 +145,7 @@ class PartView:
                 data = _folded(escape(part.type), self._value(part.data), is_open=True)
                 return [div("rxai-card", data)]
             case SteeringMessageUIPart():
-                said = (self._content(each, Setting(is_typed=True))[0] for each in part.parts)
+                said = (self._content(each, PartContext(is_typed=True))[0] for each in part.parts)
                 return [div("rxai-user", speaker("user"), *said)]
             case StepStartUIPart() | CustomUIPart():
                 return []
@@ -156,13 +156,13 @@ class PartView:
 
     def _custom_card(self, call: ToolUIPart) -> Node | None:
         renderer = self._renderers.get(call.tool_name)
-        card: Any = renderer and guarded(renderer, call)
+        card: Any = renderer and call_and_log(renderer, call)
         if hasattr(card, "_repr_html_"):
-            html = guarded(card._repr_html_)
+            html = call_and_log(card._repr_html_)
             return None if html is None else f"<div>{html}</div>"
-        return None if card is None else Prose().render(str(card))
+        return None if card is None else MarkdownRenderer().render(str(card))
 
-    def _call(self, call: ToolUIPart, setting: Setting) -> Node:
+    def _call(self, call: ToolUIPart, setting: PartContext) -> Node:
         custom, approval = self._custom_card(call), call.approval
         is_asked = approval is not None and not approval.is_automatic
         if custom and not (is_asked and self._has_buttons):
@@ -189,7 +189,7 @@ class PartView:
         return div("rxai-card", _folded(title, *body, is_open=is_open), answer)
 
 
-def _answer(call: ToolUIPart, setting: Setting) -> str:
+def _answer(call: ToolUIPart, setting: PartContext) -> str:
     """The buttons, and later the answer in their place, so that no other card moves."""
     assert call.approval
     if call.state is ToolState.APPROVAL_REQUESTED and setting.can_answer:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from .._util.text import excerpt
 from ..batch import BatchResult
 from ..batch.result import each_result
-from ..protocol.model.text import excerpt
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from html import escape
 
-from ..protocol.model.text import excerpt
+from .._util.text import excerpt
 from ..testing import Finding
 from .html import button, quiet, value_block
-from .steps import Row, Steps
+from .steps import StepRow, Steps
 from .timeline import COLOURS, GREY
 from .tree import Element, div
 
@@ -71,8 +71,8 @@ class Table:
         self.text = text.lower()
         self.rows = steps.matching(type, self.text)
         self._steps = steps
-        self._lines: list[tuple[Row, Finding | None, bool]] = []
-        self.line_of: dict[Row, int] = {}
+        self._lines: list[tuple[StepRow, Finding | None, bool]] = []
+        self.line_of: dict[StepRow, int] = {}
         for row in self.rows:
             self.line_of[row] = len(self._lines)
             self._lines.append((row, None, False))
@@ -86,7 +86,7 @@ class Table:
         size = f"height: {len(self._lines) * LINE_HEIGHT}px; padding-top: {top * LINE_HEIGHT}px"
         return Element("div", {"style": size}, tuple(lines) or (quiet("No event matches."),))
 
-    def _line(self, row: Row, finding: Finding | None, is_fix: bool, step: int) -> str:
+    def _line(self, row: StepRow, finding: Finding | None, is_fix: bool, step: int) -> str:
         if finding:
             text = f"fix: {finding.fix}" if is_fix else _problem(finding)
             start = f'<div class="rxai-line rxai-{finding.severity}" data-row="{row.first}">'
@@ -118,7 +118,7 @@ def _problem(finding: Finding) -> str:
     return str(finding).rpartition("\n  fix: ")[0]
 
 
-def detail(steps: Steps, row: Row, step: int, *, is_whole: bool) -> Element:
+def detail(steps: Steps, row: StepRow, step: int, *, is_whole: bool) -> Element:
     moment = steps.moments[step]
     place = f"event {moment.number}" if moment.event else row.type
     title = f"<b>Response {moment.response}, {place}</b>"

@@ -11,17 +11,17 @@ from typing import Any
 import attrs
 
 from .._display.labels import brief
+from .._util.text import excerpt
 from ..protocol import ReasoningDeltaEvent, TextDeltaEvent, ToolInputDeltaEvent
-from ..protocol.model.text import excerpt
 from ..recording import Recording
-from ..recording.playback import Moment, play
+from ..recording.playback import PlaybackStep, play
 from ..testing import Finding, check_stream
 
 _LONGEST_PAUSE = 0.5  # Between responses, where it is a person who takes the time.
 _UNTIMED_STEP = 1 / 30
 
 
-def _delta(moment: Moment) -> tuple[tuple[type, str], str] | None:
+def _delta(moment: PlaybackStep) -> tuple[tuple[type, str], str] | None:
     """The part that a delta adds to, and its text."""
     event = moment.event
     if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent)):
@@ -32,7 +32,7 @@ def _delta(moment: Moment) -> tuple[tuple[type, str], str] | None:
 
 
 @attrs.define(slots=False, eq=False)
-class Row:
+class StepRow:
     """One step, or a run of deltas to one part."""
 
     first: int
@@ -79,10 +79,10 @@ class Steps:
     """Each request, event and end of a response is a step."""
 
     def __init__(self, recording: Recording, long_gap: float) -> None:
-        self.moments: list[Moment] = []
+        self.moments: list[PlaybackStep] = []
         self.clock: list[float] = []
         """When each step comes in playback."""
-        self.rows: list[Row] = []
+        self.rows: list[StepRow] = []
         self.is_timed = any(exchange.is_timed for exchange in recording.exchanges)
         self.report = check_stream(recording)
         findings = defaultdict[int, dict[int | None, list[Finding]]](dict)
@@ -98,14 +98,14 @@ class Steps:
                 request = request._replace(event=None, time=exchange.time, snapshot=before.snapshot)
             head = {"status": exchange.status_code, "headers": dict(exchange.headers or {})}
             kind = "resume" if exchange.is_resume else "request"
-            self._add(request, Row(len(self.moments), kind, _without_empty(head)))
+            self._add(request, StepRow(len(self.moments), kind, _without_empty(head)))
             self._add_events(moments, found, long_gap)
-            end = self._add(last, Row(len(self.moments), "end", _ending(last)), long_gap)
+            end = self._add(last, StepRow(len(self.moments), "end", _ending(last)), long_gap)
             # These are about the whole response, or lie beyond the event that ended it.
             end.findings = [finding for left in found.values() for finding in left]
 
     def _add_events(
-        self, moments: list[Moment], found: dict[int | None, list[Finding]], long_gap: float
+        self, moments: list[PlaybackStep], found: dict[int | None, list[Finding]], long_gap: float
     ) -> None:
         run = None
         for moment in moments:
@@ -117,17 +117,19 @@ class Steps:
                 row = self._add(moment, None)
             else:
                 row = self._add(
-                    moment, Row(len(self.moments), moment.event.type, moment.event), long_gap
+                    moment, StepRow(len(self.moments), moment.event.type, moment.event), long_gap
                 )
                 row.findings = found.pop(moment.number, [])
             if part:
                 row.deltas.append(text)
             run = None if is_alone else part
 
-    def _wait(self, moment: Moment) -> float:
+    def _wait(self, moment: PlaybackStep) -> float:
         return max(moment.time - self.moments[-1].time, 0) if self.moments else 0
 
-    def _add(self, moment: Moment, row: Row | None, long_gap: float | None = None) -> Row:
+    def _add(
+        self, moment: PlaybackStep, row: StepRow | None, long_gap: float | None = None
+    ) -> StepRow:
         wait = self._wait(moment)
         if row:
             self.rows.append(row)
@@ -144,16 +146,16 @@ class Steps:
     def at_time(self, seconds: float) -> int:
         return max(bisect_right(self.clock, seconds) - 1, 0)
 
-    def matching(self, type: str, text: str) -> list[Row]:
+    def matching(self, type: str, text: str) -> list[StepRow]:
         return [r for r in self.rows if type in ("", r.type) and (not text or r.has(text))]
 
 
-def row_at(rows: list[Row], step: int) -> int:
+def row_at(rows: list[StepRow], step: int) -> int:
     """The place of the last of `rows` that starts at `step` or before it. -1 if none does."""
     return bisect_right(rows, step, key=lambda row: row.first) - 1
 
 
-def walk(rows: list[Row], step: int, direction: int) -> Iterator[int]:
+def walk(rows: list[StepRow], step: int, direction: int) -> Iterator[int]:
     """The steps of `rows` that follow `step`, or with a `direction` of -1, that precede it."""
     here = row_at(rows, step)
     if direction > 0:
@@ -164,7 +166,7 @@ def walk(rows: list[Row], step: int, direction: int) -> Iterator[int]:
             yield from range(min(rows[place].last, step - 1), rows[place].first - 1, -1)
 
 
-def _ending(moment: Moment) -> dict[str, Any]:
+def _ending(moment: PlaybackStep) -> dict[str, Any]:
     snapshot = moment.snapshot
     error = snapshot.error and f"{type(snapshot.error).__name__}: {snapshot.error}"
     status = "stopped" if snapshot.last_turn_aborted else str(snapshot.status)

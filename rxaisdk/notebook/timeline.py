@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from .._util.text import excerpt
 from ..protocol import (
     AppendPartEvent,
     DataEvent,
@@ -12,9 +13,8 @@ from ..protocol import (
     ToolInputDeltaEvent,
     UIStreamEvent,
 )
-from ..protocol.model.text import excerpt
 from ..recording import Recording
-from ..recording.playback import Moment, play
+from ..recording.playback import PlaybackStep, play
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ class _Lanes:
         self._requests: dict[int, _Lane] = {}
         self._by_id: dict[tuple[str, str | None], _Lane] = {}
 
-    def add(self, moment: Moment) -> None:
+    def add(self, moment: PlaybackStep) -> None:
         event, time, snapshot = moment.event, moment.time, moment.snapshot
         if (request := self._requests.get(moment.response)) is None:
             request = _Lane(f"request {moment.response}", "request", time, time)
@@ -98,7 +98,7 @@ def timeline(recording: Recording) -> "Figure":
     Args:
         recording: What to draw.
     """
-    from .figure import NotebookFigure  # matplotlib takes long to import.
+    from .figure import NotebookFigure
 
     found = _Lanes()
     for moment in play(recording.exchanges):

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from html import escape
 from importlib.resources import files
 
+from .._util.text import well_formed
 from ..protocol import ChatError, ChatSnapshot, UIMessage
-from ..protocol.model.text import well_formed
-from .html import PartView, Renderers, Setting, is_under_way, quiet, speaker
+from .html import PartContext, PartView, Renderers, is_under_way, quiet, speaker
 from .tree import Element, Node, div, grouped, to_html
 
 
@@ -41,10 +41,10 @@ class _MessageView:
         self.parts: list[PartView] = []
         self.shown: tuple[object, ...] = ()
         self._node = div("")
-        self._setting = Setting()
+        self._setting = PartContext()
 
     def render(
-        self, message: UIMessage, setting: Setting, ending: str | None, marked: Collection[int]
+        self, message: UIMessage, setting: PartContext, ending: str | None, marked: Collection[int]
     ) -> Element:
         shown = (id(message), setting, ending, marked)
         if shown == self.shown:
@@ -110,7 +110,7 @@ class Transcript:
             elif place >= current or not is_known:
                 error, is_abort, is_known = None, False, False
             halted = "stopped" if is_abort else "unfinished"
-            setting = Setting(
+            setting = PartContext(
                 is_typed=message.role != "assistant",
                 halted=None if place == last and snapshot.is_streaming else halted,
                 can_answer=can_answer and place >= current,

@@ -8,21 +8,21 @@ from typing import Any
 from reactivex.disposable import CompositeDisposable
 
 from .._display.labels import progress_of
+from .._util.loops import hand_over, running_loop
 from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
-from ..operators.clock import hand_over, running_loop
 from ..protocol import ChatSnapshot, DataEvent, FileUIPart, UIMessage
-from ..protocol.reduce.calls import has_result
+from ..protocol.internal import has_result
 from .display import follow
-from .host import Host
 from .html import Renderers, as_typed, button, quiet
+from .page import PageWidget
 from .transcript import Transcript, asset
 from .tree import Element, div
 
 _MOST_BARS = 8
 
 
-class ChatWidget(Host):
+class ChatWidget(PageWidget):
     """A chat to type into: its transcript, approvals, progress, the queue, and Stop and Retry.
 
     Args:
@@ -102,8 +102,8 @@ class ChatWidget(Host):
 
     # Requests from the page
 
-    def _obey(self, request: dict[str, Any], buffers: Sequence[memoryview]) -> None:
-        if hand_over(self._loop, lambda: self._obey(request, buffers)):
+    def _handle_request(self, request: dict[str, Any], buffers: Sequence[memoryview]) -> None:
+        if hand_over(self._loop, lambda: self._handle_request(request, buffers)):
             return
         if request["action"] == "upload":
             self._uploads.setdefault(request["key"], bytearray()).extend(buffers[0])

@@ -1,14 +1,11 @@
 """Time for operators: a scheduler's if one is given, and otherwise the asyncio loop's."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
 from reactivex import abc
 
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    return asyncio._get_running_loop()
+from .._util.loops import running_loop
 
 
 def now(scheduler: abc.SchedulerBase | None) -> float:
@@ -26,11 +23,3 @@ def call_later(
         return scheduler.schedule_relative(seconds, lambda *_: action()).dispose
     loop = running_loop()
     return loop.call_later(seconds, action).cancel if loop else None
-
-
-def hand_over(loop: asyncio.AbstractEventLoop | None, action: Callable[[], object]) -> bool:
-    """If `loop` runs on another thread, give `action` to it and return True."""
-    if loop is None or loop is running_loop() or not loop.is_running():
-        return False
-    loop.call_soon_threadsafe(action)
-    return True

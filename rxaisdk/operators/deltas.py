@@ -4,6 +4,7 @@ from typing import Any
 
 from reactivex import abc
 
+from .._util.text import rejoin, well_formed
 from ..protocol import (
     DoneEvent,
     FinishEvent,
@@ -16,9 +17,7 @@ from ..protocol import (
     TextEndEvent,
     UIStreamEvent,
 )
-from ..protocol.model.json_text import loads_partial
-from ..protocol.model.messages import STEP_GAP
-from ..protocol.model.text import TextBuffer, rejoin, well_formed
+from ..protocol.internal import STEP_GAP, TextBuffer, loads_partial
 from .stage import Operator, Stage, operator
 
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from reactivex import Observable
 
-from .clock import hand_over
+from .._util.loops import hand_over
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from ..protocol import (
     ToolOutputErrorEvent,
     UIStreamEvent,
 )
-from ..protocol.model.value import NO_EXTRA, Value, value
+from ..protocol.internal import NO_EXTRA, Value, value
 from .clock import now
 from .stage import Operator, Stage, operator
 

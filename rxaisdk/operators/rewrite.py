@@ -7,6 +7,7 @@ from typing import Any
 
 from reactivex import abc
 
+from .._util.text import rejoin, well_formed
 from ..protocol import (
     AbortEvent,
     DoneEvent,
@@ -22,8 +23,7 @@ from ..protocol import (
     TextStartEvent,
     UIStreamEvent,
 )
-from ..protocol.model.text import rejoin, well_formed
-from ..protocol.model.value import changed
+from ..protocol.internal import fast_evolve
 from .stage import Operator, Stage, operator
 
 joins_midway = ContextVar("joins_midway", default=False)
@@ -118,7 +118,7 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
             text = self._mapped(whole) if whole else ""
             if not (text or value.provider_metadata or value.extra):
                 return
-            value = changed(value, delta=text)
+            value = fast_evolve(value, delta=text)
         elif kind:
             self._on_edge((kind, value.id), isinstance(value, TextEndEvent | ReasoningEndEvent))
         elif self.require_event(value):

@@ -6,7 +6,7 @@ from typing import cast
 from reactivex import Observable, abc
 
 from ..protocol import ChatSnapshot, ChatStatus, ToolUIPart, UIMessage
-from ..protocol.model.snapshot import last_message_of, new_parts
+from ..protocol.internal import last_message_of, new_parts
 from .stage import Operator, Stage, operator, wrong_kind
 
 

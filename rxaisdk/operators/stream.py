@@ -14,18 +14,25 @@ from ..protocol import (
     UIMessage,
     UIStreamEvent,
 )
-from ..protocol.model.json_values import deep_merge
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.model.messages import as_messages
-from ..protocol.model.snapshot import looks_different
-from ..protocol.reduce.apply import MergeMetadata
-from ..protocol.response import fold
-from ..protocol.response.inputs import Closed, Opened, Posted, Rules
-from ..protocol.response.read import Reading
-from ..protocol.wire.sse import EventParser, LineSplitter, encode_event
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    Closed,
+    EventParser,
+    LineSplitter,
+    MergeMetadata,
+    Opened,
+    Posted,
+    ReadOptions,
+    ReadStage,
+    SingleResponse,
+    as_messages,
+    deep_merge,
+    encode_event,
+    looks_different,
+)
 from .stage import EVENT_TYPES, Operator, Stage, operator, wrong_kind
 
-_CLOSED = fold.Stage.CLOSED
+_CLOSED = ReadStage.CLOSED
 
 
 def sse_lines(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, str]:
@@ -62,10 +69,10 @@ def scan_snapshots(
     ---------s1----------s2------------------ready|
     """
     posted = Posted(as_messages(messages))
-    rules = Rules(require_finish=require_finish, merge_metadata=merge_metadata)
+    rules = ReadOptions(require_finish=require_finish, merge_metadata=merge_metadata)
     return operator(
         lambda observer, scheduler: _Snapshots(
-            observer, scheduler, Reading(posted, rules, awaits_close=False)
+            observer, scheduler, SingleResponse(posted, rules, awaits_close=False)
         )
     )
 
@@ -137,7 +144,7 @@ class _Snapshots(Stage[UIStreamEvent, ChatSnapshot]):
         self,
         observer: abc.ObserverBase[ChatSnapshot],
         scheduler: abc.SchedulerBase | None,
-        reading: Reading,
+        reading: SingleResponse,
     ) -> None:
         super().__init__(observer, scheduler)
         self._reading = reading
@@ -149,7 +156,7 @@ class _Snapshots(Stage[UIStreamEvent, ChatSnapshot]):
         reading = self._reading
         before = reading.snapshot
         reading.step(value)
-        if reading.fold.stage is _CLOSED:
+        if reading.reader.stage is _CLOSED:
             self.on_completed()
         elif looks_different(before, reading.snapshot):
             self.emit(reading.snapshot)

@@ -9,7 +9,8 @@ from typing import TypeVar
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from .clock import call_later, hand_over, now, running_loop
+from .._util.loops import hand_over, running_loop
+from .clock import call_later, now
 from .stage import Operator, Stage
 
 T = TypeVar("T")

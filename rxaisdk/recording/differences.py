@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
+from .._util.text import printable
 from ..chat import ChatRequest
-from ..protocol.model.text import printable
 
 _ABSENT = object()
 _SHOWN = 100

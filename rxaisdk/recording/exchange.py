@@ -5,19 +5,17 @@ from typing import Any, Literal
 
 import attrs
 
+from .._util.text import printable
 from ..chat import ChatRequest
-from ..protocol.model.errors import (
+from ..protocol import (
     AiStreamError,
     ChatConnectionError,
     ChatError,
     ChatHttpError,
     ChatLimitError,
     ChatProtocolError,
-    TruncatedStreamError,
-    UnreachableError,
 )
-from ..protocol.model.text import printable
-from ..protocol.wire.http_head import PROTOCOL_HEADER
+from ..protocol.internal import PROTOCOL_HEADER, TruncatedStreamError, UnreachableError
 
 # A list of what to keep, since no list of what to drop can name every kind of credential.
 _KEPT_HEADERS = {

@@ -6,11 +6,12 @@ from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 from reactivex.scheduler import CurrentThreadScheduler
 
-from ..operators.clock import call_later, now, running_loop
+from .._util.loops import running_loop
+from ..operators.clock import call_later, now
 from ..operators.metrics import first_event
 from ..protocol import AiStreamError
 from .exchange import Exchange
-from .playback import Moment, play
+from .playback import PlaybackStep, play
 
 
 def check_speed(speed: float | None) -> None:
@@ -18,14 +19,14 @@ def check_speed(speed: float | None) -> None:
         raise ValueError(f"speed must be above 0, got {speed}")
 
 
-def moments(
+def paced_steps(
     exchanges: Sequence[Exchange], speed: float | None, scheduler: abc.SchedulerBase | None = None
-) -> Observable[Moment]:
+) -> Observable[PlaybackStep]:
     check_speed(speed)
     pace = speed or (1.0 if scheduler else None)
 
     def subscribe(
-        observer: abc.ObserverBase[Moment], inherited: abc.SchedulerBase | None = None
+        observer: abc.ObserverBase[PlaybackStep], inherited: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
         clock = scheduler or inherited
         if clock is None and not (pace and running_loop()):
@@ -40,26 +41,26 @@ class _Pacer(Disposable):
 
     def __init__(
         self,
-        moments: Iterator[Moment],
-        observer: abc.ObserverBase[Moment],
+        steps: Iterator[PlaybackStep],
+        observer: abc.ObserverBase[PlaybackStep],
         scheduler: abc.SchedulerBase | None,
         speed: float | None,
     ) -> None:
         super().__init__(lambda: self._cancel() if self._cancel else None)
-        self._moments, self._observer = moments, observer
+        self._steps, self._observer = steps, observer
         self._scheduler, self._speed = scheduler, speed
         self._began = now(scheduler)
-        self._due = next(moments, None)
+        self._due = next(steps, None)
         self._cancel: Callable[[], None] | None = call_later(scheduler, 0, self._emit)
 
     def _emit(self) -> None:
         error = None
-        while (moment := self._due) and not self.is_disposed:
-            if moment.is_first and moment.event and self._speed:
-                first_event.set((moment.event, (moment.time - moment.asked_at) / self._speed))
-            self._observer.on_next(moment)
-            error, self._due = moment.snapshot.error, next(self._moments, None)
-            if self._due and self._speed and self._due.time > moment.time:
+        while (step := self._due) and not self.is_disposed:
+            if step.is_first and step.event and self._speed:
+                first_event.set((step.event, (step.time - step.asked_at) / self._speed))
+            self._observer.on_next(step)
+            error, self._due = step.snapshot.error, next(self._steps, None)
+            if self._due and self._speed and self._due.time > step.time:
                 wait = self._began + self._due.time / self._speed - now(self._scheduler)
                 self._cancel = call_later(self._scheduler, max(wait, 0), self._emit)
                 return

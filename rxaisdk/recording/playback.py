@@ -6,17 +6,26 @@ from typing import NamedTuple
 from ..chat import ChatRequest
 from ..chat.notes import STOPPED_AFTER, read_rules
 from ..protocol import ChatError, ChatSnapshot, UIStreamEvent
-from ..protocol.model.snapshot import looks_different, with_messages
-from ..protocol.reduce.apply import ended, stopped
-from ..protocol.reduce.calls import is_answered
-from ..protocol.response.decoder import Decoder
-from ..protocol.response.fold import Fold, Stage
-from ..protocol.response.inputs import Input, Opened, Posted, Resumed, Rules
-from ..protocol.wire.http_head import header_faults
+from ..protocol.internal import (
+    Decoder,
+    Input,
+    Opened,
+    Posted,
+    ReadOptions,
+    ReadStage,
+    ResponseReader,
+    Resumed,
+    ended,
+    header_faults,
+    is_answered,
+    looks_different,
+    stopped,
+    with_messages,
+)
 from .exchange import Exchange
 
 
-class Moment(NamedTuple):
+class PlaybackStep(NamedTuple):
     time: float
     turn: int
     snapshot: ChatSnapshot
@@ -33,7 +42,7 @@ class Moment(NamedTuple):
     """Whether it is the first event that the request has brought, resumes and all."""
 
 
-def play(exchanges: Sequence[Exchange]) -> Iterator[Moment]:
+def play(exchanges: Sequence[Exchange]) -> Iterator[PlaybackStep]:
     """Each request, event and ending in turn. A failure is in its ending's snapshot."""
     following: dict[str, Exchange] = {}
     successors = []
@@ -61,21 +70,23 @@ class _Player:
     def __init__(self) -> None:
         self.turn = 0
         self._snapshot = ChatSnapshot()
-        self._fold = Fold(Rules())
+        self._reader = ResponseReader(ReadOptions())
         self._goes_on = False
-        self._moments: list[Moment] = []
+        self._steps: list[PlaybackStep] = []
 
-    def play(self, exchange: Exchange, number: int, next: Exchange | None) -> Iterator[Moment]:
+    def play(
+        self, exchange: Exchange, number: int, next: Exchange | None
+    ) -> Iterator[PlaybackStep]:
         self._time = self._asked_at = exchange.time
         self._number, self._stop_at = number, exchange.notes.get(STOPPED_AFTER)
         self._ask(exchange)
-        fold, status = self._fold, exchange.status_code
-        decoder = self._decoder = Decoder(self._on_event, fold.rules.limits, status or 200)
+        reader, status = self._reader, exchange.status_code
+        decoder = self._decoder = Decoder(self._on_event, reader.read_options.limits, status or 200)
         if status or exchange.reads or exchange.ending == "closed":
             self._step(Opened(status or 200, exchange.headers))
         for time, data in exchange.reads:
             yield from self._take()
-            if decoder.is_over or fold.stage is Stage.CLOSED or self._stop_at == 0:
+            if decoder.is_over or reader.stage is ReadStage.CLOSED or self._stop_at == 0:
                 break
             self._time = time
             decoder.feed(data)
@@ -88,13 +99,13 @@ class _Player:
         elif exchange.cut_short or (is_stopped and self._snapshot.is_streaming):
             self._show(stopped(self._snapshot))
         elif not (is_stopped or self._goes_on):
-            self._show(fold.conclude(self._snapshot))
+            self._show(reader.conclude(self._snapshot))
         yield from self._take()
 
     def _ask(self, exchange: Exchange) -> None:
         request = exchange.request or ChatRequest("", self._snapshot.messages)
         reply_id = str(exchange.notes.get("replyId") or "") or None
-        self._fold.rules = _rules(exchange)
+        self._reader.read_options = _rules(exchange)
         if not exchange.is_resume:
             posted = Posted(request.messages, request.trigger, request.message_id, reply_id)
             return self._step(posted)
@@ -102,18 +113,18 @@ class _Player:
         is_other = [message.id for message in request.messages] != known
         # An older recording does not say what id a reply had until the server named it.
         if is_other and (exchange.notes or not known) and not self._goes_on:
-            self._fold = Fold(self._fold.rules)
+            self._reader = ResponseReader(self._reader.read_options)
             self._show(with_messages(ChatSnapshot(), request.messages))
         self._step(Resumed(reply_id or f"resumed-{self._number}", self._goes_on))
 
     def _was_stopped(self, exchange: Exchange) -> bool:
-        stage = self._fold.stage
-        if stage is Stage.CLOSED or exchange.ending != "stopped":
-            return stage is not Stage.CLOSED and self._stop_at is not None
+        stage = self._reader.stage
+        if stage is ReadStage.CLOSED or exchange.ending != "stopped":
+            return stage is not ReadStage.CLOSED and self._stop_at is not None
         if exchange.notes:
             return self._stop_at is not None
         # Without notes, a chat that let go of a response may have been done with it.
-        return stage is not Stage.CLOSING and not self._decoder.is_over
+        return stage is not ReadStage.CLOSING and not self._decoder.is_over
 
     def _is_same_turn(self, next: Exchange) -> bool:
         if next.notes:
@@ -121,40 +132,42 @@ class _Player:
         last = next.request.messages[-1:] if next.request and not next.is_resume else ()
         calls = [call for message in last for call in message.tool_calls()]
         # Without notes: a continuation that waited for nobody's approval.
-        return bool(self._fold.is_whole and calls and not any(map(is_answered, calls)))
+        return bool(self._reader.is_whole and calls and not any(map(is_answered, calls)))
 
     def _on_event(self, event: UIStreamEvent) -> None:
         self._step(event)
-        if self._decoder.parser.count == self._stop_at or self._fold.stage is Stage.CLOSED:
+        if self._decoder.parser.count == self._stop_at or self._reader.stage is ReadStage.CLOSED:
             self._decoder.stop()
 
     def _step(self, item: Input) -> None:
-        is_first = not self._fold.heard.count
-        snapshot, news = self._fold.step(self._snapshot, item)
-        for event in news:
+        is_first = not self._reader.delivered.count
+        snapshot, new_events = self._reader.step(self._snapshot, item)
+        for event in new_events:
             parser = self._decoder.parser
             where = len(parser.text.encode()), self._asked_at, self._number, parser.count
-            self._moments.append(Moment(self._time, self.turn, snapshot, event, *where, is_first))
+            self._steps.append(
+                PlaybackStep(self._time, self.turn, snapshot, event, *where, is_first)
+            )
             self._snapshot, is_first = snapshot, False
-        if not news:
+        if not new_events:
             self._show(snapshot)
 
     def _show(self, snapshot: ChatSnapshot) -> None:
         before, self._snapshot = self._snapshot, snapshot
         if looks_different(before, snapshot):
             where = self._asked_at, self._number
-            self._moments.append(Moment(self._time, self.turn, snapshot, None, 0, *where))
+            self._steps.append(PlaybackStep(self._time, self.turn, snapshot, None, 0, *where))
 
-    def _take(self) -> list[Moment]:
-        moments, self._moments = self._moments, []
-        return moments
+    def _take(self) -> list[PlaybackStep]:
+        steps, self._steps = self._steps, []
+        return steps
 
 
-def _rules(exchange: Exchange) -> Rules:
+def _rules(exchange: Exchange) -> ReadOptions:
     if exchange.notes:
         return read_rules(exchange.notes)
     # A chat that left no notes checked the head, and dropped a bad response at its first read.
     was_dropped = exchange.ending == "stopped" and exchange.is_timed and len(exchange.reads) <= 1
-    return Rules(
+    return ReadOptions(
         require_protocol_header=was_dropped and bool(header_faults(exchange.headers or {}))
     )

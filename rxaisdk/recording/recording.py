@@ -9,17 +9,16 @@ from typing import IO, TYPE_CHECKING, Any, Self, cast
 import attrs
 from reactivex import Observable, abc
 
+from .._util.text import excerpt
 from ..chat import ChatRequest
 from ..protocol import ChatSnapshot, UIMessage, UIStreamEvent
-from ..protocol.model.messages import as_messages
-from ..protocol.model.snapshot import looks_different
-from ..protocol.model.text import excerpt
-from . import kinds
+from ..protocol.internal import as_messages, looks_different
 from .exchange import Exchange, RecordingError
-from .pacing import moments
+from .formats import detect
+from .formats.rebuild_history import complete_requests
+from .formats.source import MAX_BYTES, Budget
+from .pacing import paced_steps
 from .playback import play
-from .posted import complete_requests
-from .source import MAX_BYTES, Budget
 
 if TYPE_CHECKING:
     import pandas
@@ -87,7 +86,7 @@ class Recording:
     ) -> Self:
         history, budget = as_messages(messages), Budget(max_bytes)
         try:
-            loaded = kinds.read(file, budget, folder)
+            loaded = detect.read(file, budget, folder)
             complete_requests(
                 [(each, posted) for each, posted in loaded if posted], history, chat, budget
             )
@@ -127,14 +126,14 @@ class Recording:
 
         If the last response is broken, its error follows the events.
         """
-        events = moments(self.exchanges, speed, scheduler).map(lambda moment: moment.event)
+        events = paced_steps(self.exchanges, speed, scheduler).map(lambda step: step.event)
         return cast(Observable[UIStreamEvent], events.filter(lambda event: event is not None))
 
     def snapshots(
         self, *, speed: float | None = None, scheduler: abc.SchedulerBase | None = None
     ) -> Observable[ChatSnapshot]:
         """The snapshots that a chat would have shown, paced as for `events`."""
-        snapshots = moments(self.exchanges, speed, scheduler).map(lambda moment: moment.snapshot)
+        snapshots = paced_steps(self.exchanges, speed, scheduler).map(lambda step: step.snapshot)
         return snapshots.distinct_until_changed(comparer=_look_alike)
 
     def to_dataframe(self) -> "pandas.DataFrame":
@@ -144,9 +143,9 @@ class Recording:
         except ImportError as error:
             raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
         rows = [
-            (moment.time, moment.turn, event.type, _id_of(payload), moment.size, payload)
-            for moment in play(self.exchanges)
-            if (event := moment.event) and (payload := event.to_json())
+            (step.time, step.turn, event.type, _id_of(payload), step.size, payload)
+            for step in play(self.exchanges)
+            if (event := step.event) and (payload := event.to_json())
         ]
         return pandas.DataFrame(rows, columns=["time", "turn", "type", "id", "size", "payload"])
 

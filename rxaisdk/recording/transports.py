@@ -13,10 +13,10 @@ from typing import Self
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import ClosingBody, close_body
 from ..protocol import ChatError
-from ..protocol.wire.http_head import STREAM_HEADERS
-from . import jsonl
+from ..protocol.internal import STREAM_HEADERS
 from .differences import differences
 from .exchange import Exchange, kept_headers
+from .formats import jsonl
 from .pacing import check_speed
 from .recording import Recording
 from .writer import ExchangeLog, create

@@ -14,7 +14,7 @@ import attrs
 from ..chat import ChatRequest
 from ..chat.transport import as_chat_error, default_body, lacks_history, notes_of
 from ..protocol import ChatError
-from . import jsonl
+from .formats import jsonl
 
 _OWNER_ONLY = 0o600  # A transcript is nobody else's business.
 

@@ -1,7 +1,7 @@
 """Standing between a client and a route, and serving any transport as a route."""
 
-from .ledger import RelayFinishDetails
 from .server import serve
+from .transcripts import RelayFinishDetails
 from .transport import Relay
 
 __all__ = ["Relay", "RelayFinishDetails", "serve"]

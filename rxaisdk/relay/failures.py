@@ -6,14 +6,11 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from .._util.callbacks import log
 from ..chat import ChatResponse
-from ..chat.delivery import log
 from ..chat.transport import as_chat_error
 from ..protocol import AiStreamError, ChatHttpError, ChatLimitError
-from ..protocol.model.errors import DISCONNECTS
-from ..protocol.model.json_values import dumps
-from ..protocol.wire.addresses import without_address
-from ..protocol.wire.http_head import http_error, media_type
+from ..protocol.internal import DISCONNECTS, dumps, http_error, media_type, without_address
 
 _BARE_ADDRESS = re.compile(
     r"""
@@ -25,7 +22,7 @@ _BARE_ADDRESS = re.compile(
 )
 
 
-def public(text: str) -> str:
+def without_addresses(text: str) -> str:
     """An error's text as the upstream wrote it, less any URL, IP address or `host:port`."""
     return _BARE_ADDRESS.sub("the server", without_address(text))
 
@@ -47,7 +44,7 @@ def chunk_text(error: Exception, *, is_upstreams: bool) -> str:
     return "The upstream's response is not a valid UI message stream."
 
 
-def refusal(error: Exception, headers: Mapping[str, str] | None = None) -> ChatResponse:
+def error_response(error: Exception, headers: Mapping[str, str] | None = None) -> ChatResponse:
     """The response to a request that has brought no stream."""
     status, kind, text = 502, "text/plain", "The upstream cannot be reached."
     if isinstance(error, ChatHttpError) and 400 <= error.status_code < 600:
@@ -68,15 +65,15 @@ def _public_body(error: ChatHttpError) -> tuple[str, str]:
     is_page = "html" in media_type(error.headers) or error.body.lstrip().startswith("<")
     if is_page or not error.body.strip():
         return "text/plain", str(http_error(error.status_code, {}, b""))
-    return "text/plain", public(error.body)
+    return "text/plain", without_addresses(error.body)
 
 
 def _public_json(item: Any) -> Any:
     if isinstance(item, dict):
-        return {public(key): _public_json(child) for key, child in item.items()}
+        return {without_addresses(key): _public_json(child) for key, child in item.items()}
     if isinstance(item, list):
         return [_public_json(child) for child in item]
-    return public(item) if isinstance(item, str) else item
+    return without_addresses(item) if isinstance(item, str) else item
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

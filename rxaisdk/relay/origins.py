@@ -8,7 +8,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 Origin = tuple[str, str, int | None]
 
 
-class Gate:
+class OriginPolicy:
     """Lets in loopback hosts and origins, and `origins` with their hosts."""
 
     def __init__(self, origins: Iterable[str]) -> None:
@@ -21,7 +21,7 @@ class Gate:
             self._origins.add(origin)
         self._hosts = {host for _, host, _ in self._origins}
 
-    def objection(self, headers: Mapping[str, str]) -> str | None:
+    def rejection(self, headers: Mapping[str, str]) -> str | None:
         """Why a request with these headers is refused, or None."""
         # A page can point its own name at 127.0.0.1, and is then of the same origin as the route.
         host = _parse(f"http://{headers.get('host', '')}")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Self
 
 from ..protocol import ChatConnectionError, UIStreamEvent
-from ..protocol.wire.sse import DONE, encode_event
+from ..protocol.internal import DONE, encode_event
 
 KEEP_ALIVE_SECONDS = 15.0
 ABANDON_SECONDS = 60.0
@@ -22,7 +22,7 @@ class Outbox:
         self.is_full = self.has_left = False
         self.is_sealed = False
         """No more events go in."""
-        self.is_spent = asyncio.Event()
+        self.is_drained = asyncio.Event()
         """The client has had the last event, or has left."""
         self._on_taken = on_taken
         self._data = bytearray()
@@ -48,7 +48,7 @@ class Outbox:
     def seal(self) -> None:
         self.is_sealed = True
         if not self._events:
-            self.is_spent.set()
+            self.is_drained.set()
 
     def close(self) -> None:
         self._timer.cancel()
@@ -83,7 +83,7 @@ class Outbox:
             self.is_full = False
             self._room.set()
         if self.is_sealed:
-            self.is_spent.set()
+            self.is_drained.set()
         return data
 
     def _wake(self) -> None:
@@ -105,11 +105,11 @@ class Outbox:
         self._timer = self.loop.call_later(wait, self._on_timer)
 
 
-class Body:
+class OutboxBody:
     """Apart from all that the running tasks hold, so that dropping it counts as leaving."""
 
-    def __init__(self, outbox: Outbox, passage: asyncio.Task[None]) -> None:
-        self._outbox, self._passage = outbox, passage
+    def __init__(self, outbox: Outbox, relayed: asyncio.Task[None]) -> None:
+        self._outbox, self._relayed = outbox, relayed
 
     def __aiter__(self) -> Self:
         return self
@@ -119,10 +119,10 @@ class Body:
 
     async def aclose(self) -> None:
         self._outbox.leave()
-        if not self._passage.done():
-            await asyncio.wait([self._passage])  # If this is cancelled, `on_finish` goes on.
+        if not self._relayed.done():
+            await asyncio.wait([self._relayed])  # If this is cancelled, `on_finish` goes on.
 
     def __del__(self) -> None:
-        if not self._passage.done():
+        if not self._relayed.done():
             with suppress(RuntimeError):  # The loop is closed.
                 self._outbox.loop.call_soon_threadsafe(self._outbox.leave)

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Mapping
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from .._util.callbacks import log
+from .._util.text import excerpt
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.delivery import log
 from ..chat.transport import as_chat_error, close_body
 from ..protocol import ChatProtocolError
-from ..protocol.model.text import excerpt
-from .failures import refusal
-from .origins import Gate
+from .failures import error_response
+from .origins import OriginPolicy
 
 PATH = "/api/chat"
 _WRITES_IN_A_ROW = 64
@@ -24,20 +24,22 @@ _NOT_PASSED = {
 }
 
 
-def application(transport: ChatTransport, gate: Gate, max_request_bytes: int) -> web.Application:
+def application(
+    transport: ChatTransport, policy: OriginPolicy, max_request_bytes: int
+) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if objection := gate.objection(request.headers):
+        if rejection := policy.rejection(request.headers):
             sender = request.headers.get("origin") or request.headers.get("host", "")
-            log.warning("A request (%s) is refused: %s", excerpt(sender), objection)
-            return web.Response(status=403, text=f"The request is refused: {objection}.")
+            log.warning("A request (%s) is refused: %s", excerpt(sender), rejection)
+            return web.Response(status=403, text=f"The request is refused: {rejection}.")
         if request.method == "OPTIONS":
             return web.Response(status=204, headers=_preflight(request.headers))
         return await handler(request)
 
     async def allow(request: web.Request, response: web.StreamResponse) -> None:
         headers = response.headers
-        if "origin" in request.headers and not gate.objection(request.headers):
+        if "origin" in request.headers and not policy.rejection(request.headers):
             headers["access-control-expose-headers"] = ", ".join(headers)
             headers["access-control-allow-origin"] = request.headers["origin"]
             headers["access-control-allow-credentials"] = "true"
@@ -80,7 +82,7 @@ async def _answer(
     try:
         response = await pending
     except Exception as error:
-        response = refusal(error)
+        response = error_response(error)
     if response is None:
         return web.Response(status=204)
     headers = {

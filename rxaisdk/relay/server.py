@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from ..chat import ChatTransport
-from .origins import Gate
+from .origins import OriginPolicy
 
 
 @asynccontextmanager
@@ -27,7 +27,7 @@ async def serve(
 
     from .route import PATH, application
 
-    app = application(transport, Gate(origins), max_request_bytes)
+    app = application(transport, OriginPolicy(origins), max_request_bytes)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     async with transport:
         await runner.setup()

@@ -7,16 +7,14 @@ from typing import Self
 import attrs
 
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.reading import BodyReader
+from ..chat.body import BodyReader
 from ..chat.transport import close_body
 from ..protocol import ChatError, ChatHttpError, Limits
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.response.decoder import Decoder
-from ..protocol.wire.http_head import STREAM_HEADERS, http_error, is_success
-from .failures import refusal
-from .ledger import Account, Ledger, OnFinish
-from .outbox import Body, Outbox
-from .passage import EventOperator, Passage
+from ..protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS, Decoder, http_error, is_success
+from .failures import error_response
+from .outbox import Outbox, OutboxBody
+from .response import EventOperator, RelayedResponse
+from .transcripts import ClientTranscript, OnFinish, ResumeCache
 
 # The last keeps nginx from holding the events back.
 _HEADERS = {**STREAM_HEADERS, "cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
@@ -53,16 +51,16 @@ class Relay(ChatTransport):
             raise TypeError("forward_headers must be a list of names")
         self._upstream, self._operators, self._on_finish = upstream, operators, on_finish
         self._forwarded = {name.lower() for name in forward_headers}
-        self._limits, self._ledger = limits, Ledger()
+        self._limits, self._cache = limits, ResumeCache()
 
     async def send(self, request: ChatRequest) -> ChatResponse:
         """Post `request` upstream. The response's status, headers and body are for the client."""
         response = await self._relay(request, request, self._upstream.send, is_resume=False)
-        return response or refusal(ChatError("send() returned no stream"))
+        return response or error_response(ChatError("send() returned no stream"))
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         """Attach to the chat's running stream. None means that there is none: answer 204."""
-        headers = {**self._ledger.entry(request.conversation_id).headers}
+        headers = {**self._cache.record(request.conversation_id).headers}
         # The client counts other events than the upstream does, and operators need them all.
         asked = attrs.evolve(
             request, events_received=0, response_headers={**request.response_headers, **headers}
@@ -92,7 +90,7 @@ class Relay(ChatTransport):
         ending = {
             task
             for task, (relay, outbox) in _running.copy().items()
-            if relay is self and outbox.loop is loop and outbox.is_spent.is_set()
+            if relay is self and outbox.loop is loop and outbox.is_drained.is_set()
         }
         if ending := ending - {asyncio.current_task()}:
             await asyncio.wait(ending)
@@ -111,17 +109,19 @@ class Relay(ChatTransport):
                 raise await self._refused(response)
         except Exception as error:
             shown = self._shown(error.headers) if isinstance(error, ChatHttpError) else {}
-            return refusal(error, shown)
+            return error_response(error, shown)
         if response is None or (is_resume and response.status_code == 204):
             await close_body(response and response.body)
             return None
         headers, on_finish = response.headers, self._on_finish
-        account = Account(self._ledger, request, headers, on_finish, is_resume=is_resume)
-        passage = Passage(request, account, self._limits, is_resume=is_resume)
-        task = asyncio.create_task(passage.run(response.body, self._operators))
-        _running[task] = self, passage.outbox
+        transcript = ClientTranscript(self._cache, request, headers, on_finish, is_resume=is_resume)
+        relayed = RelayedResponse(request, transcript, self._limits, is_resume=is_resume)
+        task = asyncio.create_task(relayed.run(response.body, self._operators))
+        _running[task] = self, relayed.outbox
         task.add_done_callback(_running.pop)
-        return ChatResponse(200, {**self._shown(headers), **_HEADERS}, Body(passage.outbox, task))
+        return ChatResponse(
+            200, {**self._shown(headers), **_HEADERS}, OutboxBody(relayed.outbox, task)
+        )
 
     async def _refused(self, response: ChatResponse) -> ChatHttpError:
         status, reader = response.status_code, BodyReader()

@@ -6,17 +6,17 @@ from contextlib import AsyncExitStack
 from typing import Self
 from urllib.parse import unquote
 
-from .._routing.endpoint import Endpoint
-from .._routing.route import Answer, ResumeUrl, RouteTransport
+from .._http.endpoint import Endpoint
+from .._http.options import BodySource, HeaderSource
+from .._http.route import RawResponse, ResumeUrl, RouteTransport
 from ..chat import ChatResponse
-from ..chat.http_form import BodySource, HeaderSource
 from ..chat.transport import as_chat_error
 from ..protocol import ChatConnectionError, ChatError
-from ..protocol.wire.http_head import http_error
-from .asgi_server import App, Call, Message, Server
+from ..protocol.internal import http_error
+from .asgi_server import App, AppCall, AppServer, Message
 
 
-class AsgiTransport(RouteTransport[Server]):
+class AsgiTransport(RouteTransport[AppServer]):
     """Calls `app` as uvicorn would for a request to `path`.
 
     Inside `async with`, the app's lifespan runs, and leaving waits for its background tasks.
@@ -48,27 +48,27 @@ class AsgiTransport(RouteTransport[Server]):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        share = self._share()
+        resource = self._loop_resource()
         try:
             try:
-                await share.acquire().start()
+                await resource.acquire().start()
             finally:
-                await share.release()
+                await resource.release()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
-    def _open(self) -> Server:
-        return Server(self._app, self._shutdown_timeout)
+    def _open(self) -> AppServer:
+        return AppServer(self._app, self._shutdown_timeout)
 
     async def _request(
         self, target: Endpoint, headers: dict[str, str], body: bytes | None
-    ) -> Answer:
+    ) -> RawResponse:
         async with AsyncExitStack() as resources:
-            share = self._share()
-            server = share.acquire()
-            resources.push_async_callback(share.release)
+            resource = self._loop_resource()
+            server = resource.acquire()
+            resources.push_async_callback(resource.release)
             call = await server.call(_scope(target, headers, body))
             resources.callback(call.disconnect)
             start = await call.ask({"type": "http.request", "body": body or b""})
@@ -79,9 +79,9 @@ class AsgiTransport(RouteTransport[Server]):
                 raise http_error(500, {}, str(as_chat_error(crash, "the app")).encode()) from crash
             pairs = start.get("headers", [])
             head = [(name.decode("latin-1"), text.decode("latin-1")) for name, text in pairs]
-            reads = _Body(call, resources.pop_all())
+            reads = _AppBody(call, resources.pop_all())
         set_cookies = [text for name, text in head if name.lower() == "set-cookie"]
-        return Answer(ChatResponse(start["status"], dict(head), reads), set_cookies, {})
+        return RawResponse(ChatResponse(start["status"], dict(head), reads), set_cookies, {})
 
 
 def _scope(target: Endpoint, headers: dict[str, str], body: bytes | None) -> Message:
@@ -104,10 +104,10 @@ def _scope(target: Endpoint, headers: dict[str, str], body: bytes | None) -> Mes
     }
 
 
-class _Body:
+class _AppBody:
     """What the app sends. Closing may wait for its background tasks, and never cancels them."""
 
-    def __init__(self, call: Call, resources: AsyncExitStack) -> None:
+    def __init__(self, call: AppCall, resources: AsyncExitStack) -> None:
         self._call = call
         self._resources = resources
         self._has_more = True
@@ -131,7 +131,7 @@ class _Body:
         await asyncio.shield(self._closing)
 
 
-def _failure(call: Call, otherwise: str) -> ChatError:
+def _failure(call: AppCall, otherwise: str) -> ChatError:
     cause = call.take_error()
     error = ChatConnectionError(str(as_chat_error(cause, "the app")) if cause else otherwise)
     error.__cause__ = cause

@@ -16,7 +16,7 @@ _WIND_DOWN_SECONDS = 1.0
 _MAX_UNREAD = 64
 
 
-class Call:
+class AppCall:
     """One call of the app, in a task of its own."""
 
     def __init__(self, app: App, scope: Message) -> None:
@@ -93,32 +93,32 @@ class Call:
             self.on_late_error(error)
 
 
-class Server:
+class AppServer:
     """Runs `app` on one event loop."""
 
     def __init__(self, app: App, shutdown_timeout: float | None) -> None:
         self._app = app
         self._shutdown_timeout = shutdown_timeout
         self._state: dict[str, Any] = {}
-        self._lifespan: Call | None = None
+        self._lifespan: AppCall | None = None
         self._startup: asyncio.Task[Message | None] | None = None
-        self._calls: set[Call] = set()
+        self._calls: set[AppCall] = set()
         self._failures: list[ChatError] = []
 
     async def start(self) -> None:
         """Run the app's startup, or wait for the one that is running."""
         if self._startup is None:
-            self._lifespan = Call(self._app, {"type": "lifespan", "state": self._state})
+            self._lifespan = AppCall(self._app, {"type": "lifespan", "state": self._state})
             self._startup = asyncio.create_task(self._lifespan.ask({"type": "lifespan.startup"}))
         # No answer means that the app knows no lifespan.
         reply = await asyncio.shield(self._startup)
         if self._lifespan and reply and reply["type"] == "lifespan.startup.failed":
             raise await _lifespan_error("start", reply, self._lifespan)
 
-    async def call(self, scope: Message) -> Call:
+    async def call(self, scope: Message) -> AppCall:
         if self._startup:
             await self.start()
-        call = Call(self._app, {**scope, "state": dict(self._state)})
+        call = AppCall(self._app, {**scope, "state": dict(self._state)})
         call.on_late_error = self._on_late_error
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
@@ -143,7 +143,7 @@ class Server:
         if self._failures:
             raise self._failures[0]
 
-    async def _finish(self, calls: list[Call]) -> None:
+    async def _finish(self, calls: list[AppCall]) -> None:
         tasks = [call.task for call in calls]
         try:
             if tasks and (await asyncio.wait(tasks, timeout=self._shutdown_timeout))[1]:
@@ -154,7 +154,7 @@ class Server:
         finally:
             await _cancel(tasks)
 
-    async def _shut_down(self, lifespan: Call) -> None:
+    async def _shut_down(self, lifespan: AppCall) -> None:
         reply = await lifespan.ask({"type": "lifespan.shutdown"})
         if reply and reply["type"] == "lifespan.shutdown.failed":
             self._fail(await _lifespan_error("shut down", reply, lifespan))
@@ -169,7 +169,7 @@ class Server:
         self._failures.append(error)
 
 
-async def _lifespan_error(step: str, reply: Message, lifespan: Call) -> ChatError:
+async def _lifespan_error(step: str, reply: Message, lifespan: AppCall) -> ChatError:
     error = ChatError(f"the app failed to {step}: {reply.get('message', '').strip()[-300:]}")
     error.__cause__ = await lifespan.crash()
     return error

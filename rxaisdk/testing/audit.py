@@ -7,6 +7,7 @@ rules that the client has no reason to know are added here.
 import re
 from collections.abc import Iterator, Mapping
 
+from .._util.text import excerpt
 from ..protocol import (
     AppendPartEvent,
     ChatError,
@@ -16,17 +17,26 @@ from ..protocol import (
     TextEndEvent,
     UIStreamEvent,
 )
-from ..protocol.model.errors import TooDeepError
-from ..protocol.model.json_text import levels
-from ..protocol.model.limits import DEFAULT_LIMITS
-from ..protocol.model.text import excerpt
-from ..protocol.model.tolerance import report_tolerated
-from ..protocol.response.fold import Stage, loose_ends
-from ..protocol.response.inputs import Opened, Posted, Rules
-from ..protocol.response.read import Reading
-from ..protocol.wire.http_head import MAX_ERROR_BODY, header_faults, http_error, is_success
-from ..protocol.wire.other_formats import no_events_error, recognise
-from ..protocol.wire.sse import EventParser, LineSplitter
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    MAX_ERROR_BODY,
+    EventParser,
+    LineSplitter,
+    Opened,
+    Posted,
+    ReadOptions,
+    ReadStage,
+    SingleResponse,
+    TooDeepError,
+    header_faults,
+    http_error,
+    is_success,
+    levels,
+    loose_ends,
+    no_events_error,
+    recognise,
+    report_tolerated,
+)
 from .report import Finding, Severity
 
 _FIELD = re.compile(r"(data|event|id|retry|)(:|$)")
@@ -48,7 +58,7 @@ class Audit:
 
     def __init__(self, posted: Posted, response: int = 1) -> None:
         self.findings: list[Finding] = []
-        self.reading = Reading(posted, Rules(skips_unknown_calls=True))
+        self.reading = SingleResponse(posted, ReadOptions(skips_unknown_calls=True))
         self.is_over = False
         """The rest cannot be read, or is not worth it."""
         self.is_judged = False
@@ -96,7 +106,7 @@ class Audit:
     def close(self, breakage: ChatError | None, *, has_left: bool = False) -> None:
         if not self.is_judged:
             return self._blame_status()
-        self.is_stopped = has_left and self.reading.fold.stage is Stage.READING
+        self.is_stopped = has_left and self.reading.reader.stage is ReadStage.READING
         if self.is_stopped:
             return  # What the client's stop has left undone is no fault of the server's.
         with report_tolerated(self._reject):

@@ -5,14 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..chat import ChatRequest, ChatTransport
+from ..chat.body import BodyReader
 from ..chat.controller import random_id
-from ..chat.reading import BodyReader
 from ..chat.transport import as_chat_error, lowercase
 from ..protocol import ChatConnectionError, TextUIPart, UIMessage
-from ..protocol.model.messages import as_messages
-from ..protocol.response.fold import Stage
-from ..protocol.response.inputs import Posted
-from ..protocol.wire.sse import Item, as_reads
+from ..protocol.internal import Item, Posted, ReadStage, as_messages, as_reads
 from ..recording import Exchange, Recording
 from .audit import Audit
 from .report import CheckReport, Finding
@@ -106,7 +103,7 @@ class _Watch:
 
     def _follow(self) -> None:
         self.is_over = self._audit.is_over
-        if self._audit.reading.fold.stage is Stage.CLOSING:
+        if self._audit.reading.reader.stage is ReadStage.CLOSING:
             self._reader.expect_close()
 
 

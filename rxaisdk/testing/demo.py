@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..protocol.wire.http_head import STREAM_HEADERS
-from ..protocol.wire.sse import DONE, encode_item
+from ..protocol.internal import DONE, STREAM_HEADERS, encode_item
 from ..relay import serve
 from .agent import Script, respond
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
 from ..protocol import UIMessage
-from ..protocol.model.messages import as_messages
+from ..protocol.internal import as_messages
 
 # Where the protocol has ids and signatures, by the keys that lead there. Lists have no key.
 _PLACES = {

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
-from ..protocol.model.value import Value, value
+from ..protocol.internal import Value, value
 
 Severity = Literal["error", "warning"]
 

@@ -8,8 +8,7 @@ from typing import Any
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.transport import close_body
 from ..protocol import ChatError, DoneEvent, UIStreamEvent
-from ..protocol.wire.http_head import STREAM_HEADERS
-from ..protocol.wire.sse import DONE, encode_item
+from ..protocol.internal import DONE, STREAM_HEADERS, encode_item
 
 Item = UIStreamEvent | Mapping[str, Any] | bytes | Exception
 Turn = Iterable[Item] | AsyncIterable[Item] | bytes | ChatResponse | None

@@ -2,6 +2,6 @@
 
 from .http import HttpChatTransport
 from .text import TextStreamChatTransport
-from .websocket import WebSocketChatTransport
+from .websocket.transport import WebSocketChatTransport
 
 __all__ = ["HttpChatTransport", "TextStreamChatTransport", "WebSocketChatTransport"]

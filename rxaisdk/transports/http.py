@@ -7,10 +7,10 @@ from ssl import SSLContext
 
 import aiohttp
 
-from .._routing.endpoint import Endpoint
-from .._routing.route import Answer, ResumeUrl, RouteTransport
+from .._http.endpoint import Endpoint
+from .._http.options import BodySource, HeaderSource
+from .._http.route import RawResponse, ResumeUrl, RouteTransport
 from ..chat import ChatResponse
-from ..chat.http_form import BodySource, HeaderSource
 from .http_body import HttpBody
 from .network import (
     MAX_HEADER_BYTES,
@@ -70,21 +70,23 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
 
     async def _request(
         self, target: Endpoint, headers: dict[str, str], body: bytes | None
-    ) -> Answer:
-        session, share = self._borrowed, None
+    ) -> RawResponse:
+        session, resource = self._borrowed, None
         # A session adds its own credentials to every request, wherever that goes.
-        if session is None or (not self._is_home(target) and (session.headers or session.auth)):
-            share = self._share()
-            session = share.acquire()
+        if session is None or (
+            not self._is_own_origin(target) and (session.headers or session.auth)
+        ):
+            resource = self._loop_resource()
+            session = resource.acquire()
         try:
             response = await self._head(session, target, headers, body)
         except BaseException:
-            if share:
-                await share.release()
+            if resource:
+                await resource.release()
             raise
-        reads = HttpBody(response, target, self._timeout.sock_read, share)
-        sent = {} if share else response.request_info.headers
-        return Answer(
+        reads = HttpBody(response, target, self._timeout.sock_read, resource)
+        sent = {} if resource else response.request_info.headers
+        return RawResponse(
             ChatResponse(response.status, response.headers, reads),
             response.headers.getall("set-cookie", ()),
             {name.lower(): content for name, content in sent.items()},

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import aiohttp
 
-from .._routing.endpoint import Endpoint
-from .._routing.loops import Share
+from .._http.endpoint import Endpoint
+from .._http.per_loop import LoopResource
 from ..protocol import ChatError
 from .idle import IdleTimer
 from .network import failure, silence
@@ -30,23 +30,23 @@ class HttpBody:
         response: aiohttp.ClientResponse,
         target: Endpoint,
         idle_timeout: float | None,
-        share: Share[aiohttp.ClientSession] | None,
+        resource: LoopResource[aiohttp.ClientSession] | None,
     ) -> None:
         self._response, self._content = response, response.content
-        self._target, self._share = target, share
+        self._target, self._loop_resource = target, resource
         self._error: ChatError | None = None
         self._idle = IdleTimer(idle_timeout, lambda: self._fail(silence(target, idle_timeout)))
-        self._tap = _Tap(self._content, self._idle)
+        self._interceptor = _SocketInterceptor(self._content, self._idle)
         if response.connection and (protocol := response.connection.protocol) is not None:
             protocol.read_timeout = None  # aiohttp would set a new timer at each read.
             protocol.start_timeout()
             if protocol.transport:
-                self._tap.step_in(protocol.transport)
+                self._interceptor.install(protocol.transport)
 
     def divert(self, take: Take) -> None:
         """While the reader waits, offer each small read to `take`. See `chat.reading`."""
         if "content-encoding" not in self._response.headers:  # A small read could inflate.
-            self._tap.take = take
+            self._interceptor.take = take
 
     def __aiter__(self) -> Self:
         return self
@@ -54,7 +54,7 @@ class HttpBody:
     async def __anext__(self) -> bytes:
         self._idle.waiting_since = monotonic()
         try:
-            data = await self._tap.read()
+            data = await self._interceptor.read()
             try:
                 data = data or await self._content.readany()
             except Exception as error:
@@ -68,7 +68,7 @@ class HttpBody:
 
     def _fail(self, error: ChatError) -> None:
         self._content.set_exception(error)
-        self._tap.wake()
+        self._interceptor.wake()
 
     def _rest(self, error: Exception) -> bytes:
         """What had arrived before `error`, which aiohttp raises ahead of its buffer."""
@@ -81,15 +81,15 @@ class HttpBody:
 
     async def aclose(self) -> None:
         self._idle.cancel()
-        self._tap.take = None
-        self._tap.step_aside()
+        self._interceptor.take = None
+        self._interceptor.uninstall()
         self._response.release()  # This closes the connection, unless it was read to its end.
-        share, self._share = self._share, None
-        if share:
-            await share.release()
+        resource, self._loop_resource = self._loop_resource, None
+        if resource:
+            await resource.release()
 
 
-class _Tap(asyncio.Protocol):
+class _SocketInterceptor(asyncio.Protocol):
     """Stands between a socket and aiohttp until the body has been parsed, for two reasons.
 
     It hands small reads to `take`. Waking the reader's task instead would take a future, another
@@ -108,14 +108,14 @@ class _Tap(asyncio.Protocol):
         self._woken: asyncio.Future[bytes] | None = None
         self._end: Callable[[], None] | None = None
 
-    def step_in(self, transport: asyncio.Transport) -> None:
+    def install(self, transport: asyncio.Transport) -> None:
         if not self._content.is_eof() and (inner := transport.get_protocol()) is not None:
             self._transport = transport
             self._inner: Any = inner
             transport.set_protocol(self)
-            self._content.on_eof(self.step_aside)  # aiohttp gives the connection back to its pool.
+            self._content.on_eof(self.uninstall)  # aiohttp gives the connection back to its pool.
 
-    def step_aside(self) -> None:
+    def uninstall(self) -> None:
         transport, end, self._transport, self._end = self._transport, self._end, None, None
         if transport and not transport.is_closing():
             transport.set_protocol(self._inner)
@@ -131,7 +131,7 @@ class _Tap(asyncio.Protocol):
                 return data
             if end := self._end:
                 self._end = None
-                self.step_aside()
+                self.uninstall()
                 end()
             elif self._transport:
                 self._run = copy_context().run  # The socket's is that of whoever first opened it.

@@ -10,10 +10,10 @@ from typing import Any
 
 import aiohttp
 
-from .._routing.endpoint import Endpoint
+from .._http.endpoint import Endpoint
+from .._util.text import excerpt
 from ..protocol import ChatConnectionError, ChatError, ChatProtocolError
-from ..protocol.model.errors import UnreachableError
-from ..protocol.model.text import excerpt
+from ..protocol.internal import UnreachableError
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 MAX_HEADER_BYTES = 64 * 1024

@@ -15,8 +15,7 @@ from ..protocol import (
     TextStartEvent,
     UIStreamEvent,
 )
-from ..protocol.wire.http_head import STREAM_HEADERS, is_success, media_type
-from ..protocol.wire.sse import encode_event
+from ..protocol.internal import STREAM_HEADERS, encode_event, is_success, media_type
 from .http import HttpChatTransport
 
 _ID = "text-1"

@@ -13,8 +13,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from rxaisdk import ChatController, ChatSnapshot, TextDeltaEvent, apply_event
-from rxaisdk.cli.terminal import Terminal
-from rxaisdk.cli.view import TurnView
+from rxaisdk.cli.terminal.console import Terminal
+from rxaisdk.cli.terminal.view import TurnView
 from rxaisdk.notebook import ChatWidget, explore
 from rxaisdk.notebook.transcript import Transcript
 from rxaisdk.recording import Recording

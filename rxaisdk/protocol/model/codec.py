@@ -13,9 +13,9 @@ from typing import Any, ClassVar, Literal, NewType, TypeVar, get_args, get_origi
 import attrs
 import cattrs
 
+from ..._util.text import excerpt
 from .errors import ChatProtocolError
 from .json_values import copy_json, freeze
-from .text import excerpt
 from .tolerance import tolerate
 from .user_types import exactly
 from .value import NO_EXTRA, Value, holds_json, new, value, without_none
@@ -118,7 +118,7 @@ def invalid(what: str, error: ValueError) -> ChatProtocolError:
     )
 
 
-class _Reader:
+class _ClassReader:
     """Reads one wire class. It uses up `data`, which lacks the `type` that chose the class."""
 
     def __init__(self, cls: type[WireValue]) -> None:
@@ -188,7 +188,7 @@ class _Reader:
         return ()
 
 
-_readers: Callable[[Any], _Reader] = functools.cache(_Reader)
+_readers: Callable[[Any], _ClassReader] = functools.cache(_ClassReader)
 
 
 def reader(cls: type[W]) -> Callable[[dict[str, Any]], W]:

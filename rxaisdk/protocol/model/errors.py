@@ -12,7 +12,7 @@ ChatError
 from collections.abc import Mapping
 from typing import Any, Self
 
-from .text import excerpt
+from ..._util.text import excerpt
 
 
 class ChatError(Exception):

@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import attrs
 
+from ..._util.text import well_formed
 from .codec import KEEPS_NULL, OFF_WIRE, FieldError, ProviderMetadata, WireValue, converter, reader
-from .growing import Buffered
 from .json_text import loads_partial
 from .json_values import copy_json, freeze
 from .media_types import guess_media_type
-from .text import well_formed
+from .streaming_parts import Buffered
 from .user_types import exactly, structure
-from .value import changed, copied_on_read, value
+from .value import copied_on_read, fast_evolve, value
 
 T = TypeVar("T")
 
@@ -330,16 +330,16 @@ def read_part(kind: str, data: dict[str, Any]) -> UIPart:
     if cls := _BY_TYPE.get(kind):
         return reader(cls)(data)
     if kind == "reasoning-file":
-        return changed(reader(FileUIPart)(data), is_reasoning=True)
+        return fast_evolve(reader(FileUIPart)(data), is_reasoning=True)
     if kind.startswith("data-"):
-        return changed(reader(DataUIPart)(data), name=kind.removeprefix("data-"))
+        return fast_evolve(reader(DataUIPart)(data), name=kind.removeprefix("data-"))
     if data.get("state") in _TOOL_STATES:
         if kind == "dynamic-tool":
-            return changed(reader(ToolUIPart)(data), dynamic=True)
+            return fast_evolve(reader(ToolUIPart)(data), dynamic=True)
         if kind.startswith("tool-"):
             call = reader(ToolUIPart)(data | {"toolName": kind.removeprefix("tool-")})
             if "toolName" in data:
-                return changed(call, extra=freeze({**call.extra, "toolName": data["toolName"]}))
+                return fast_evolve(call, extra=freeze({**call.extra, "toolName": data["toolName"]}))
             return call
     return UnknownUIPart(kind, extra=data)
 

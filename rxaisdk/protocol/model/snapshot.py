@@ -52,7 +52,7 @@ def pending_approval(call: ToolUIPart) -> PendingApproval:
     )
 
 
-class Frame(NamedTuple):
+class SnapshotHead(NamedTuple):
     """All that a snapshot shows apart from the reply. Most events leave it as it is."""
 
     status: ChatStatus
@@ -90,10 +90,10 @@ class ChatSnapshot:
     Taking one costs the same for any transcript: `messages` is put together when first read.
     """
 
-    __slots__ = ("_draft", "_frame", "_messages", "_progress", "_reply")
+    __slots__ = ("_draft", "_head", "_messages", "_progress", "_reply")
     __match_args__ = ("messages", "status", "error")
 
-    _frame: Frame
+    _head: SnapshotHead
     _progress: Progress
     _reply: Revision
     """The assistant message that events go to."""
@@ -111,8 +111,10 @@ class ChatSnapshot:
         queued: Iterable[UIMessage] = (),
     ) -> None:
         self._messages = as_messages(messages)
-        frame = Frame(ChatStatus(status), error, finish_reason, last_turn_aborted, tuple(queued))
-        self._frame, self._reply = _split(frame, self._messages, None, None)
+        head = SnapshotHead(
+            ChatStatus(status), error, finish_reason, last_turn_aborted, tuple(queued)
+        )
+        self._head, self._reply = _split(head, self._messages, None, None)
         self._progress, self._draft = _FRESH, None
 
     @property
@@ -120,12 +122,12 @@ class ChatSnapshot:
         """The transcript."""
         messages = self._messages
         if messages is None:
-            frame, reply = self._frame, self._reply
-            messages = frame.history
-            if reply is not frame.blank:
+            head, reply = self._head, self._reply
+            messages = head.history
+            if reply is not head.blank:
                 messages += (reply.message(),)
-                if frame.later:
-                    messages += frame.later
+                if head.later:
+                    messages += head.later
             self._messages = messages
         return messages
 
@@ -137,7 +139,7 @@ class ChatSnapshot:
         """
         if self._progress.is_unsent:
             return None
-        if self._reply is not self._frame.blank and not self._frame.later:
+        if self._reply is not self._head.blank and not self._head.later:
             return self._reply.message()
         messages = self.messages
         answers = reversed(messages[exchange_start(messages) :])
@@ -146,32 +148,32 @@ class ChatSnapshot:
     @property
     def status(self) -> ChatStatus:
         """Where the turn stands."""
-        return self._frame.status
+        return self._head.status
 
     @property
     def error(self) -> ChatError | None:
         """Why the last turn failed."""
-        return self._frame.error
+        return self._head.error
 
     @property
     def is_streaming(self) -> bool:
         """Whether a turn is under way: the status is submitted or streaming."""
-        return self._frame.status in _UNDER_WAY
+        return self._head.status in _UNDER_WAY
 
     @property
     def finish_reason(self) -> str | None:
         """Why the last response ended, if the server said."""
-        return self._frame.finish_reason
+        return self._head.finish_reason
 
     @property
     def last_turn_aborted(self) -> bool:
         """Whether `stop()` or the server's `abort` chunk ended the last turn."""
-        return self._frame.last_turn_aborted
+        return self._head.last_turn_aborted
 
     @property
     def queued(self) -> tuple[UIMessage, ...]:
         """Messages that wait for their turn."""
-        return self._frame.queued
+        return self._head.queued
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
@@ -188,7 +190,7 @@ class ChatSnapshot:
 
     def _outcome(self) -> tuple[Any, ...]:
         error = self.error
-        return self.status, error and (type(error), error.args), *self._frame[2:5]
+        return self.status, error and (type(error), error.args), *self._head[2:5]
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not ChatSnapshot:
@@ -204,36 +206,38 @@ class ChatSnapshot:
         return f"<ChatSnapshot {self.status}, {count} message{'s' * (count != 1)}{error}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.messages, self._frame[:5], reply_place(self), self._progress)
+        return _restore, (self.messages, self._head[:5], reply_place(self), self._progress)
 
 
 _UNDER_WAY = ChatStatus.SUBMITTED, ChatStatus.STREAMING
 
 
 def _split(
-    frame: Frame, messages: tuple[UIMessage, ...], place: int | None, reply_id: str | None
-) -> tuple[Frame, Revision]:
+    head: SnapshotHead, messages: tuple[UIMessage, ...], place: int | None, reply_id: str | None
+) -> tuple[SnapshotHead, Revision]:
     count = len(messages)
     if place is None:
         place = count - 1 if messages and messages[-1].role == "assistant" else count
     if place < count:
         reply = Revision.of(messages[place])
-        return Frame(*frame[:5], messages[:place], messages[place + 1 :]), reply
+        return SnapshotHead(*head[:5], messages[:place], messages[place + 1 :]), reply
     blank = Revision.of(UIMessage(reply_id or f"assistant-{count}", "assistant", ()))
-    return Frame(*frame[:5], messages, (), blank), blank
+    return SnapshotHead(*head[:5], messages, (), blank), blank
 
 
 def _restore(messages: Any, outcome: Any, place: int, progress: Progress) -> ChatSnapshot:
-    frame, reply = _split(Frame(*outcome), messages, place, None)
-    return assemble(frame, progress, reply)
+    head, reply = _split(SnapshotHead(*outcome), messages, place, None)
+    return assemble(head, progress, reply)
 
 
 # Making one snapshot from another
 
 
-def assemble(frame: Frame, progress: Progress, reply: Revision, draft: Any = None) -> ChatSnapshot:
+def assemble(
+    head: SnapshotHead, progress: Progress, reply: Revision, draft: Any = None
+) -> ChatSnapshot:
     snapshot = new(ChatSnapshot)
-    snapshot._frame = frame
+    snapshot._head = head
     snapshot._progress = progress
     snapshot._reply = reply
     snapshot._draft = draft
@@ -241,25 +245,25 @@ def assemble(frame: Frame, progress: Progress, reply: Revision, draft: Any = Non
     return snapshot
 
 
-def with_frame(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
+def with_head(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     """`snapshot` with another status, error or the like. The same object if nothing differs."""
-    frame = snapshot._frame
+    head = snapshot._head
     for name, item in fields.items():
-        old = getattr(frame, name)
+        old = getattr(head, name)
         if old is not item and (type(item) is not str or old != item):
             draft, snapshot._draft = snapshot._draft, None
-            return assemble(frame._replace(**fields), snapshot._progress, snapshot._reply, draft)
+            return assemble(head._replace(**fields), snapshot._progress, snapshot._reply, draft)
     return snapshot
 
 
 def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     draft, snapshot._draft = snapshot._draft, None
-    return assemble(snapshot._frame, snapshot._progress._replace(**fields), snapshot._reply, draft)
+    return assemble(snapshot._head, snapshot._progress._replace(**fields), snapshot._reply, draft)
 
 
 def unanswered(snapshot: ChatSnapshot) -> ChatSnapshot:
     """`snapshot` for a sender who must not take the reply to another message for their own."""
-    return assemble(snapshot._frame, snapshot._progress._replace(is_unsent=True), snapshot._reply)
+    return assemble(snapshot._head, snapshot._progress._replace(is_unsent=True), snapshot._reply)
 
 
 def with_messages(
@@ -273,16 +277,16 @@ def with_messages(
     Events will go to the message at `place`, or if that is past the end to a new one, with
     `reply_id`. By default they go to the last message, if it is the assistant's.
     """
-    frame, reply = _split(snapshot._frame, messages, place, reply_id)
+    head, reply = _split(snapshot._head, messages, place, reply_id)
     progress = Progress(len(reply.message().parts), awaits_close=snapshot._progress.awaits_close)
-    return assemble(frame, progress, reply)
+    return assemble(head, progress, reply)
 
 
 def with_reply(snapshot: ChatSnapshot, reply: UIMessage) -> ChatSnapshot:
     """`snapshot` with its reply put back to `reply`."""
-    frame = snapshot._frame
-    messages = (*frame.history, reply, *frame.later) if has_reply(snapshot) else frame.history
-    return with_messages(snapshot, messages, len(frame.history), reply.id)
+    head = snapshot._head
+    messages = (*head.history, reply, *head.later) if has_reply(snapshot) else head.history
+    return with_messages(snapshot, messages, len(head.history), reply.id)
 
 
 # Reading one, at a cost that does not grow with the history
@@ -294,22 +298,22 @@ def reply_of(snapshot: ChatSnapshot) -> UIMessage:
 
 
 def has_reply(snapshot: ChatSnapshot) -> bool:
-    return snapshot._reply is not snapshot._frame.blank
+    return snapshot._reply is not snapshot._head.blank
 
 
 def reply_place(snapshot: ChatSnapshot) -> int:
-    return len(snapshot._frame.history)
+    return len(snapshot._head.history)
 
 
 def message_count(snapshot: ChatSnapshot) -> int:
-    return reply_place(snapshot) + has_reply(snapshot) + len(snapshot._frame.later)
+    return reply_place(snapshot) + has_reply(snapshot) + len(snapshot._head.later)
 
 
 def last_message_of(snapshot: ChatSnapshot) -> UIMessage | None:
-    frame = snapshot._frame
-    if snapshot._reply is not frame.blank and not frame.later:
+    head = snapshot._head
+    if snapshot._reply is not head.blank and not head.later:
         return snapshot._reply.message()
-    return (frame.later or frame.history or (None,))[-1]
+    return (head.later or head.history or (None,))[-1]
 
 
 def exchange_start(messages: tuple[UIMessage, ...]) -> int:
@@ -332,12 +336,12 @@ def current_places(snapshot: ChatSnapshot) -> list[int]:
 
 def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
     """False if `now` surely shows what `old` does. Rules keep what they do not change."""
-    return old._reply is not now._reply or old._frame is not now._frame
+    return old._reply is not now._reply or old._head is not now._head
 
 
 def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> list[UIPart] | None:
     """The part that changed, if any. None if the two may be more than one edit apart."""
-    if old._frame.history is now._frame.history and old._frame.later is now._frame.later:
+    if old._head.history is now._head.history and old._head.later is now._head.later:
         return now._reply.edits_since(old._reply)
     return None
 

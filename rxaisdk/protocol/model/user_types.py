@@ -14,6 +14,7 @@ import attrs
 import cattrs
 from cattrs.cols import mapping_structure_factory
 
+from ..._util.text import excerpt
 from .annotations import (
     bare,
     class_of,
@@ -27,7 +28,6 @@ from .annotations import (
 )
 from .errors import ChatValueError
 from .string_forms import STRING_FORMS, string_form
-from .text import excerpt
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]

@@ -104,19 +104,19 @@ def build(cls: type[V], state: dict[str, Any]) -> V:
     return instance
 
 
-def changed(original: V, **fields: Any) -> V:
+def fast_evolve(original: V, **fields: Any) -> V:
     """`attrs.evolve`, several times faster, and without reading lazy fields or freezing."""
     return build(type(original), original.__dict__ | fields)
 
 
-def sealed(item: Any) -> Any:
+def deep_freeze(item: Any) -> Any:
     """A user's value, safe to keep: a deep copy, for one, has JSON that can still change."""
     if isinstance(item, Value):
         state = item.__dict__
-        kept = {name: v if type(v) is str else sealed(v) for name, v in state.items()}
+        kept = {name: v if type(v) is str else deep_freeze(v) for name, v in state.items()}
         return item if all(map(is_, state.values(), kept.values())) else build(type(item), kept)
     if type(item) is tuple or (type(item) is list and item and isinstance(item[0], Value)):
-        members = tuple(map(sealed, item))
+        members = tuple(map(deep_freeze, item))
         return item if type(item) is tuple and all(map(is_, item, members)) else members
     return freeze(item) if type(item) in (dict, list) else item
 

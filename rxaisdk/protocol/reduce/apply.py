@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
+from ..._util.text import excerpt
 from ..model.errors import AiStreamError, ChatError
 from ..model.events import (
     AbortEvent,
@@ -19,8 +20,7 @@ from ..model.events import (
 from ..model.json_values import copy_json, deep_merge, freeze, same_json
 from ..model.parts import ToolState
 from ..model.revision import Revision
-from ..model.snapshot import ChatSnapshot, ChatStatus, assemble, with_frame, with_progress
-from ..model.text import excerpt
+from ..model.snapshot import ChatSnapshot, ChatStatus, assemble, with_head, with_progress
 from ..model.tolerance import tolerate
 from . import part_rules
 from .draft import PART_RULES, Draft, RuleTable
@@ -51,9 +51,9 @@ def apply_event(
     if snapshot._progress.failure is not None:
         return snapshot  # As in the reference, the message ends at the server's error.
     edited = apply_rule(snapshot, rule, event)
-    if edited._frame.status is _STREAMING or edited is snapshot or type(event) is StartStepEvent:
+    if edited._head.status is _STREAMING or edited is snapshot or type(event) is StartStepEvent:
         return edited
-    return with_frame(edited, status=_STREAMING, error=None)
+    return with_head(edited, status=_STREAMING, error=None)
 
 
 def draft_of(snapshot: ChatSnapshot) -> Draft:
@@ -78,14 +78,14 @@ def apply_rule(
     if draft.tip is snapshot._reply:
         snapshot._draft = draft
         return snapshot
-    return assemble(snapshot._frame, snapshot._progress, draft.tip, draft)
+    return assemble(snapshot._head, snapshot._progress, draft.tip, draft)
 
 
 def _edit_another_message(
     snapshot: ChatSnapshot, rule: Callable[[Draft, Any], None], event: Any, error: Exception
 ) -> ChatSnapshot:
-    frame, drafts = snapshot._frame, draft_of(snapshot).others
-    others = [*frame.history, *frame.later]
+    snapshot_head, drafts = snapshot._head, draft_of(snapshot).others
+    others = [*snapshot_head.history, *snapshot_head.later]
     for index in reversed(range(len(others))):
         draft = drafts.get(index)
         if draft is None or draft.tip.built is not others[index]:
@@ -98,8 +98,8 @@ def _edit_another_message(
             f"{event.type} is for a call in an earlier message",
             "Answer a call before the transcript moves on to another message.",
         )
-        others[index], place = draft.tip.message(), len(frame.history)
-        return with_frame(snapshot, history=tuple(others[:place]), later=tuple(others[place:]))
+        others[index], place = draft.tip.message(), len(snapshot_head.history)
+        return with_head(snapshot, history=tuple(others[:place]), later=tuple(others[place:]))
     raise error
 
 
@@ -124,12 +124,12 @@ def _metadata(
 def _finish(snapshot: ChatSnapshot, event: FinishEvent, merge: MergeMetadata) -> ChatSnapshot:
     snapshot = _describe(snapshot, None, event.message_metadata, merge)
     reason = event.finish_reason or snapshot.finish_reason
-    return with_progress(with_frame(snapshot, finish_reason=reason), finished=True)
+    return with_progress(with_head(snapshot, finish_reason=reason), finished=True)
 
 
 @_TURN_RULES.add
 def _abort(snapshot: ChatSnapshot, event: AbortEvent, merge: MergeMetadata) -> ChatSnapshot:
-    return with_progress(with_frame(snapshot, last_turn_aborted=True), finished=True)
+    return with_progress(with_head(snapshot, last_turn_aborted=True), finished=True)
 
 
 @_TURN_RULES.add
@@ -157,7 +157,7 @@ def _reset(snapshot: ChatSnapshot, event: ResetStepEvent, merge: MergeMetadata) 
     reset = apply_rule(snapshot, part_rules.reset_step, event)
     # Always a new snapshot, which takes the draft along: it has changed even if no part has.
     closed = with_progress(reset, first_open=len(draft_of(reset).parts))
-    return closed if reset is snapshot else with_frame(closed, status=_STREAMING, error=None)
+    return closed if reset is snapshot else with_head(closed, status=_STREAMING, error=None)
 
 
 @_TURN_RULES.add
@@ -171,9 +171,11 @@ def _describe(
     """Give the reply its id and metadata."""
     if snapshot._progress.failure or (message_id is None and metadata is None):
         return snapshot
-    old, frame = draft_of(snapshot).head, snapshot._frame
+    old, snapshot_head = draft_of(snapshot).head, snapshot._head
     # Some servers send one id for every reply. Two messages must never share one.
-    is_free = message_id and all(m.id != message_id for m in (*frame.history, *frame.later))
+    is_free = message_id and all(
+        m.id != message_id for m in (*snapshot_head.history, *snapshot_head.later)
+    )
     head = {
         "id": message_id if is_free else old.id,
         "metadata": old.metadata if metadata is None else _merged(old.metadata, metadata, merge),
@@ -200,19 +202,19 @@ def _merged(old: Any, new: Any, merge: MergeMetadata) -> Any:
 def submitted(snapshot: ChatSnapshot) -> ChatSnapshot:
     """`snapshot` in a turn, with no trace of how the last response ended."""
     status = snapshot.status if snapshot.is_streaming else ChatStatus.SUBMITTED
-    return with_frame(
+    return with_head(
         snapshot, status=status, error=None, finish_reason=None, last_turn_aborted=False
     )
 
 
 def ended(snapshot: ChatSnapshot, error: ChatError | None) -> ChatSnapshot:
     snapshot._draft = None  # Only a cache: it is built again if another event comes.
-    return with_frame(snapshot, status=ChatStatus.ERROR if error else ChatStatus.READY, error=error)
+    return with_head(snapshot, status=ChatStatus.ERROR if error else ChatStatus.READY, error=error)
 
 
 def stopped(snapshot: ChatSnapshot) -> ChatSnapshot:
     # The server's error may have come, with its close still awaited.
-    return ended(with_frame(snapshot, last_turn_aborted=True), snapshot._progress.failure)
+    return ended(with_head(snapshot, last_turn_aborted=True), snapshot._progress.failure)
 
 
 def unfinished_parts(snapshot: ChatSnapshot) -> list[str]:

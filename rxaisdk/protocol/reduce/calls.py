@@ -10,7 +10,7 @@ from ..model.json_values import FrozenDict
 from ..model.messages import UIMessage
 from ..model.parts import StepStartUIPart, ToolState, ToolUIPart, UIPart
 from ..model.snapshot import ChatSnapshot, current_places, is_asking
-from ..model.value import changed
+from ..model.value import fast_evolve
 from .apply import apply_rule, draft_of
 from .draft import PART_RULES, Draft
 from .tool_rules import answer_approval, find_approval, find_call, moved, request_approval
@@ -111,7 +111,7 @@ def put_result(draft: Draft, result: ToolResult) -> None:
     index = find_call(draft, result)
     call = _with_input(draft.parts[index])
     if call.approval and not call.approval.approved:  # Servers take only a granted one here.
-        call = changed(call, approval=None)
+        call = fast_evolve(call, approval=None)
     draft.put(index, call)
     PART_RULES[type(result)](draft, result)
 
@@ -124,7 +124,7 @@ def put_first_result(draft: Draft, result: ToolResult) -> None:
 def _with_input(call: ToolUIPart) -> ToolUIPart:
     """Providers refuse a call that has no input at all."""
     is_missing = call._field("input") is None and "input" not in call.extra
-    return changed(call, input=FrozenDict()) if is_missing else call
+    return fast_evolve(call, input=FrozenDict()) if is_missing else call
 
 
 def settle(messages: Messages, *, are_inferred: bool) -> Messages:
@@ -140,9 +140,9 @@ def settle(messages: Messages, *, are_inferred: bool) -> Messages:
         if approval and are_inferred and approval.id == call.tool_call_id:
             # A server that has no approval chunk knows no `output-denied` either.
             reason = reason if approval.approved else "The user did not approve the call."
-            call = changed(call, approval=None)
+            call = fast_evolve(call, approval=None)
         elif approval and not approval.approved:
-            denied = changed(approval, approved=False)
+            denied = fast_evolve(approval, approved=False)
             return moved(call, ToolState.OUTPUT_DENIED, {"approval": denied})
         return moved(_with_input(call), ToolState.OUTPUT_ERROR, {"error_text": reason})
 
@@ -151,5 +151,5 @@ def settle(messages: Messages, *, are_inferred: bool) -> Messages:
     for place in places:
         parts = tuple(map(close, messages[place].parts))
         if parts != messages[place].parts:
-            closed[place] = changed(messages[place], parts=parts)
+            closed[place] = fast_evolve(messages[place], parts=parts)
     return tuple(closed)

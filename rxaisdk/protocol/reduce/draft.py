@@ -19,7 +19,7 @@ from ..model.parts import (
 )
 from ..model.revision import HEAD, Revision
 from ..model.snapshot import is_asking
-from ..model.value import changed
+from ..model.value import fast_evolve
 
 R = TypeVar("R", bound=Callable[..., Any])
 
@@ -122,7 +122,7 @@ class Draft:
 
     def set_head(self, **fields: Any) -> None:
         """Change the message's id or metadata."""
-        self.head = changed(self.head, **fields)
+        self.head = fast_evolve(self.head, **fields)
         self.record(HEAD, fields, 0)
 
     def latest_call(self, tool_call_id: str) -> int | None:

@@ -3,6 +3,7 @@
 import bisect
 from typing import Any
 
+from ..._util.text import excerpt
 from ..model.events import (
     AppendPartEvent,
     DataEvent,
@@ -16,12 +17,11 @@ from ..model.events import (
     TextEndEvent,
     TextStartEvent,
 )
-from ..model.growing import settled, streaming
 from ..model.json_values import freeze, same_json
 from ..model.parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
-from ..model.text import excerpt
+from ..model.streaming_parts import finalized, streaming
 from ..model.tolerance import tolerate
-from ..model.value import NO_EXTRA, build, changed
+from ..model.value import NO_EXTRA, build, fast_evolve
 from .draft import PART_RULES, Draft
 
 _PART_OF: dict[type, Any] = {
@@ -42,7 +42,7 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
         _tolerate_unopened(event)
         index = _open(draft, event)
     if event.provider_metadata is not None:
-        draft.put(index, changed(draft.parts[index], provider_metadata=event.provider_metadata))
+        draft.put(index, fast_evolve(draft.parts[index], provider_metadata=event.provider_metadata))
     if delta := event.delta:
         pieces = draft.pieces.get(index)
         if pieces is None:
@@ -62,7 +62,7 @@ def end_text(draft: Draft, event: TextEndEvent | ReasoningEndEvent) -> None:
         fields["provider_metadata"] = event.provider_metadata
     if isinstance(event, TextEndEvent) and event.citations is not None:
         fields["citations"] = event.citations
-    draft.put(index, settled(draft.parts[index], "text", fields))
+    draft.put(index, finalized(draft.parts[index], "text", fields))
 
 
 def _open(draft: Draft, event: Any) -> int:
@@ -94,13 +94,13 @@ def put_data(draft: Draft, event: DataEvent) -> None:
         fields = {"name": event.name, "data": event.data, "id": event.id, "extra": freeze(extra)}
         draft.append(build(DataUIPart, fields))
     elif not same_json(draft.parts[index].data, event.data):
-        draft.put(index, changed(draft.parts[index], data=event.data))
+        draft.put(index, fast_evolve(draft.parts[index], data=event.data))
 
 
 @PART_RULES.add
 def append_part(draft: Draft, event: AppendPartEvent) -> None:
     # Keys that the chunk does not define are dropped: strict servers refuse them when they return.
-    draft.append(changed(event.part, extra=NO_EXTRA))
+    draft.append(fast_evolve(event.part, extra=NO_EXTRA))
 
 
 @PART_RULES.add
@@ -121,7 +121,7 @@ def finish_step(draft: Draft, event: FinishStepEvent) -> None:
 
 def _add_to_step(draft: Draft, index: int, field: str, items: tuple[Any, ...]) -> None:
     step = draft.parts[index]
-    draft.put(index, changed(step, **{field: (*(getattr(step, field) or ()), *items)}))
+    draft.put(index, fast_evolve(step, **{field: (*(getattr(step, field) or ()), *items)}))
 
 
 def reset_step(draft: Draft, event: ResetStepEvent) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._util.text import excerpt, well_formed
 from ..model.errors import ChatProtocolError
 from ..model.events import (
     ToolApprovalRequestEvent,
@@ -15,12 +16,11 @@ from ..model.events import (
     ToolOutputDeniedEvent,
     ToolOutputErrorEvent,
 )
-from ..model.growing import settled, streaming
 from ..model.json_values import freeze
 from ..model.parts import ToolApproval, ToolState, ToolUIPart
-from ..model.text import excerpt, well_formed
+from ..model.streaming_parts import finalized, streaming
 from ..model.tolerance import tolerate
-from ..model.value import NO_EXTRA, build, changed
+from ..model.value import NO_EXTRA, build, fast_evolve
 from .draft import PART_RULES, Draft
 
 _InputEvent = ToolInputStartEvent | ToolInputAvailableEvent | ToolInputErrorEvent
@@ -58,7 +58,7 @@ def moved(call: ToolUIPart, state: ToolState, fields: dict[str, Any]) -> ToolUIP
     """`call` in another state, without what belonged to the old one. The input stays."""
     if "input" not in fields and "input" not in call.__dict__:
         fields["input"] = freeze(call.input)
-    return settled(call, "raw_input", {**_CLEARED, "state": state, **fields})
+    return finalized(call, "raw_input", {**_CLEARED, "state": state, **fields})
 
 
 def _moved_by(
@@ -117,7 +117,7 @@ def extend_input(draft: Draft, event: ToolInputDeltaEvent) -> None:
         call = streaming(call, "raw_input", errors="surrogatepass", without="input")
         if index < draft.step_start:
             # As in the reference, a call that streams on into another step shows again there.
-            call = changed(call, provider_executed=None, call_provider_metadata=None)
+            call = fast_evolve(call, provider_executed=None, call_provider_metadata=None)
             index = draft.append(call)
         else:
             draft.put(index, call)
@@ -150,7 +150,7 @@ def request_approval(draft: Draft, event: ToolApprovalRequestEvent) -> None:
         input_schema_input=event.input_schema_input,
         extra={"inputSchemaInput": None} if "inputSchemaInput" in event.extra else NO_EXTRA,
     )
-    call = changed(draft.parts[index], state=ToolState.APPROVAL_REQUESTED, approval=approval)
+    call = fast_evolve(draft.parts[index], state=ToolState.APPROVAL_REQUESTED, approval=approval)
     draft.put(index, call)
 
 
@@ -160,13 +160,13 @@ def answer_approval(draft: Draft, event: ToolApprovalResponseEvent) -> None:
     call = draft.parts[index]
     reason = call.approval.reason if event.reason is None else event.reason
     fields: dict[str, Any] = {
-        "approval": changed(call.approval, approved=event.approved, reason=reason)
+        "approval": fast_evolve(call.approval, approved=event.approved, reason=reason)
     }
     if event.provider_executed is not None:
         fields["provider_executed"] = event.provider_executed
     if event.provider_metadata is not None:
         fields["call_provider_metadata"] = event.provider_metadata
-    draft.put(index, changed(call, state=ToolState.APPROVAL_RESPONDED, **fields))
+    draft.put(index, fast_evolve(call, state=ToolState.APPROVAL_RESPONDED, **fields))
 
 
 @PART_RULES.add
@@ -190,4 +190,4 @@ def put_error(draft: Draft, event: ToolOutputErrorEvent) -> None:
 @PART_RULES.add
 def deny_output(draft: Draft, event: ToolOutputDeniedEvent) -> None:
     index = find_call(draft, event)
-    draft.put(index, changed(draft.parts[index], state=ToolState.OUTPUT_DENIED))
+    draft.put(index, fast_evolve(draft.parts[index], state=ToolState.OUTPUT_DENIED))

@@ -11,7 +11,7 @@ from ..model.messages import UIMessage
 from ..reduce.apply import MergeMetadata
 
 
-class Rules(NamedTuple):
+class ReadOptions(NamedTuple):
     """The options of `ChatController` that bear on reading."""
 
     require_protocol_header: bool = False

@@ -10,24 +10,26 @@ from ..model.snapshot import ChatSnapshot, reply_of
 from ..reduce.apply import MergeMetadata
 from ..wire.sse import Item, as_reads
 from .decoder import Decoder
-from .fold import Fold, Stage
-from .inputs import Closed, Input, Opened, Posted, Rules
+from .inputs import Closed, Input, Opened, Posted, ReadOptions
+from .reader import ReadStage, ResponseReader
 
 
-class Reading:
+class SingleResponse:
     """The fold and its snapshot, for a reader of one response that has no other state."""
 
-    def __init__(self, posted: Posted, rules: Rules, *, awaits_close: bool = True) -> None:
-        self.fold = Fold(rules, awaits_close=awaits_close)
-        self.snapshot, _ = self.fold.step(ChatSnapshot(), posted)
+    def __init__(
+        self, posted: Posted, read_options: ReadOptions, *, awaits_close: bool = True
+    ) -> None:
+        self.reader = ResponseReader(read_options, awaits_close=awaits_close)
+        self.snapshot, _ = self.reader.step(ChatSnapshot(), posted)
 
     def step(self, item: Input) -> None:
-        self.snapshot, _ = self.fold.step(self.snapshot, item)
+        self.snapshot, _ = self.reader.step(self.snapshot, item)
 
     def close(self, closed: Closed) -> ChatError | None:
         """End the response. Return its error, with the partial message, or None if it is clean."""
         self.step(closed)
-        self.snapshot = self.fold.conclude(self.snapshot)
+        self.snapshot = self.reader.conclude(self.snapshot)
         if error := self.snapshot.error:
             error.partial_message = reply_of(self.snapshot)
         return error
@@ -53,14 +55,14 @@ def read_message(
     Raises:
         ChatError: The stream is broken or has failed. `partial_message` is what had arrived.
     """
-    rules = Rules(require_finish=require_finish, merge_metadata=merge_metadata)
-    reading, cause = Reading(Posted(as_messages(messages)), rules), None
+    read_options = ReadOptions(require_finish=require_finish, merge_metadata=merge_metadata)
+    reading, cause = SingleResponse(Posted(as_messages(messages)), read_options), None
     reading.step(Opened())
     decoder = Decoder(reading.step, limits)
     try:
         for data in as_reads(body):
             decoder.feed(data)
-            if decoder.is_over or reading.fold.stage is Stage.CLOSED:
+            if decoder.is_over or reading.reader.stage is ReadStage.CLOSED:
                 break
     except ChatError as error:
         cause = error

@@ -16,3 +16,9 @@ _ADDRESS = re.compile(
 def without_address(text: str) -> str:
     """`text`, with each URL and each redirect's target put in words that name no host or path."""
     return _ADDRESS.sub("the server", _REDIRECT.sub("elsewhere", text))
+
+
+def without_url_secrets(text: str) -> str:
+    """`text`, with the user info, query and fragment cut from each URL in it."""
+    text = re.sub(r"(?<=//)[^/?#\s]*@", "", text)
+    return re.sub(r"(/[^\s?#'\"]*)[?#][^\s'\"]*", r"\1", text)

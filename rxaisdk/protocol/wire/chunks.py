@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
+from ..._util.text import excerpt
 from ..model.codec import invalid, reader
 from ..model.errors import ChatProtocolError
 from ..model.events import AppendPartEvent, DataEvent, DoneEvent, UIStreamEvent, UnknownStreamEvent
 from ..model.json_values import freeze
 from ..model.parts import UIPart, read_part
-from ..model.text import excerpt
 from ..model.tolerance import tolerate
-from ..model.value import changed
+from ..model.value import fast_evolve
 from .other_formats import describe_foreign_chunk
 
 _WHOLE_PARTS = {
@@ -36,7 +36,7 @@ _read_data = reader(DataEvent)
 def _read_whole_part(kind: str, chunk: dict[str, Any]) -> UIPart:
     foreign = {key: chunk.pop(key) for key in _ONLY_ON_PARTS.get(kind, ()) if key in chunk}
     part = read_part(kind, chunk)
-    return changed(part, extra=freeze({**part.extra, **foreign})) if foreign else part
+    return fast_evolve(part, extra=freeze({**part.extra, **foreign})) if foreign else part
 
 
 def read_event(chunk: Any) -> UIStreamEvent:

@@ -7,20 +7,15 @@ from contextlib import suppress
 from datetime import UTC
 from http import HTTPStatus
 
+from ..._util.text import excerpt
 from ..model.errors import ChatHttpError, ChatProtocolError
-from ..model.text import excerpt
+from .addresses import without_url_secrets
 
 EVENT_STREAM = "text/event-stream"
 PROTOCOL_HEADER = "x-vercel-ai-ui-message-stream"
 STREAM_HEADERS = {"content-type": EVENT_STREAM, PROTOCOL_HEADER: "v1"}
 
 MAX_ERROR_BODY = 64 * 1024
-
-
-def without_url_secrets(text: str) -> str:
-    """`text`, with the user info, query and fragment cut from each URL in it."""
-    text = re.sub(r"(?<=//)[^/?#\s]*@", "", text)
-    return re.sub(r"(/[^\s?#'\"]*)[?#][^\s'\"]*", r"\1", text)
 
 
 def is_success(status_code: int) -> bool:

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from ..._util.text import excerpt
 from ..model.errors import ChatProtocolError
 from ..model.json_values import dumps
-from ..model.text import excerpt
 
 _SEND_DATA_LINES = "Send each chunk as `data: {...}` and a blank line."
 _FORMATS = [

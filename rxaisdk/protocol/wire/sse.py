@@ -4,13 +4,13 @@ import codecs
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from ..._util.text import excerpt
 from ..model.codec import WireValue
 from ..model.errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
 from ..model.events import DoneEvent, UIStreamEvent, UnknownStreamEvent
 from ..model.json_text import loads
 from ..model.json_values import dumps
 from ..model.limits import Limits
-from ..model.text import excerpt
 from ..model.tolerance import tolerate
 from .chunks import read_event
 from .other_formats import no_events_error, recognise, refuse_provider_stream

@@ -6,10 +6,10 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..._util.text import excerpt
 from ..model.errors import ChatError, ChatValueError
 from ..model.json_values import dumps
 from ..model.messages import UIMessage, as_messages
-from ..model.text import excerpt
 from .older_messages import modernized
 
 _SPACE = re.compile(r"\s*")

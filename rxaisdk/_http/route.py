@@ -1,0 +1,214 @@
+"""The rules for talking to a route, over the network and in process alike."""
+
+import asyncio
+import re
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from .._util.text import excerpt
+from ..chat import ChatRequest, ChatResponse
+from ..chat.transport import close_body, default_body, with_body
+from ..protocol import ChatError, ChatProtocolError
+from ..protocol.internal import (
+    EVENT_STREAM,
+    MAX_ERROR_BODY,
+    dumps,
+    http_error,
+    is_success,
+    media_type,
+)
+from .cookies import Cookies
+from .endpoint import Endpoint
+from .masking import MaskedBody, MaskedStream, Secrets
+from .options import (
+    BodySource,
+    HeaderSource,
+    merged_fields,
+    replaces_body,
+    resolve,
+    resume_path,
+    user_headers,
+    with_defaults,
+)
+from .per_loop import PerLoopTransport, Resource
+
+ResumeTarget: TypeAlias = str | tuple[str, Mapping[str, str]] | None
+ResumeUrl = Callable[[ChatRequest], ResumeTarget | Awaitable[ResumeTarget]]
+
+_MAX_REDIRECTS = 10
+_ERROR_BODY_SECONDS = 2.0
+_SET_BY_THE_CHAT = ("id", "messages", "trigger")
+_PAGE_OR_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[<{]")
+
+
+class RawResponse(NamedTuple):
+    """One response, as it came."""
+
+    response: ChatResponse
+    set_cookies: Sequence[str]
+    added_headers: Mapping[str, str]
+    """What went out on top of the given headers, and may be secret too."""
+
+
+class RouteTransport(PerLoopTransport[Resource]):
+    """Makes the body, the headers and the URLs, follows redirects, and masks credentials."""
+
+    def __init__(
+        self,
+        url: str,
+        headers: HeaderSource,
+        body: BodySource,
+        cookies: Mapping[str, str] | None,
+        resume_url: ResumeUrl | None,
+    ) -> None:
+        super().__init__()
+        if resume_url is not None and not callable(resume_url):
+            raise TypeError("resume_url must be a function from the ChatRequest to a URL")
+        if isinstance(body, Mapping) and (taken := body.keys() & _SET_BY_THE_CHAT):
+            raise ValueError(f"the chat sets {min(taken)!r} in the body; a function can replace it")
+        self._endpoint = Endpoint(url)
+        self._headers = headers
+        self._body = body
+        self._replaces_body = replaces_body(body, if_optional=True)
+        self._cookies = None if cookies is None else Cookies(cookies)
+        self._resume_url = resume_url
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._endpoint}>"
+
+    @abstractmethod
+    async def _request(
+        self, target: Endpoint, headers: dict[str, str], body: bytes | None
+    ) -> RawResponse:
+        """POST `body`, or GET if it is None, and follow no redirect."""
+
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        if self._replaces_body:
+            body = await resolve(self._body, "body", request)
+        else:
+            body = default_body(request, await merged_fields(self._body))
+        headers = await self._own_headers(request)
+        return await self._exchange(self._endpoint, headers, dumps(body).encode())
+
+    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
+        found = await resolve(
+            self._resume_url or self._default_resume_url(request), "resume_url", request
+        )
+        if found is None:
+            return None
+        link, asked = found if isinstance(found, tuple) else (found, {})
+        try:
+            target = self._endpoint.join(str(link))
+        except ValueError:
+            raise ChatError("the `resume_url` function returned no http or https URL") from None
+        headers = await self._own_headers(request) if self._is_own_origin(target) else {}
+        headers |= target.headers | await user_headers(None, asked)
+        response = await self._exchange(target, headers, None)
+        if response.status_code != 204:
+            return response
+        await close_body(response.body)
+        return None
+
+    def _default_resume_url(self, request: ChatRequest) -> str:
+        url = self._endpoint.url
+        path = resume_path(url.raw_path, request.conversation_id)
+        return str(url.with_path(path, encoded=True, keep_query=True))
+
+    def _is_own_origin(self, target: Endpoint) -> bool:
+        """Whether `target` may see the transport's credentials."""
+        return target.origin == self._endpoint.origin
+
+    async def _own_headers(self, request: ChatRequest) -> dict[str, str]:
+        return self._endpoint.headers | await user_headers(self._headers, request.extra_headers)
+
+    async def _exchange(
+        self, target: Endpoint, headers: dict[str, str], body: bytes | None
+    ) -> ChatResponse:
+        """A browser's redirects would turn a POST into a GET, or carry keys to another origin."""
+        cookies = self._cookies if self._is_own_origin(target) else None
+        hidden, redirects, redirect = [*self._endpoint.secrets], 0, ""
+        while True:
+            path = target.url.raw_path
+            given = cookies.added_to(headers, path) if cookies else headers
+            sent = with_defaults(given, has_body=body is not None)
+            response, set_cookies, added = await self._request(target, sent, body)
+            if cookies:
+                cookies.keep(path, set_cookies)
+            hidden += target.secrets
+            further = _redirect_target(target, response)
+            if further is None or redirects == _MAX_REDIRECTS:
+                break
+            await close_body(response.body)
+            target, redirects = further, redirects + 1
+            redirect = f"after a {response.status_code} redirect to {target}"
+        if self._is_plain_reply(response):
+            return response
+        secrets = Secrets({**given, **added}, hidden)
+        if secrets.texts:
+            response = _masked(response, secrets)
+        return await _unless_refused(response, redirect) if redirect else response
+
+    def _is_plain_reply(self, response: ChatResponse) -> bool:
+        """Whether the whole body is the model's text, which may say anything."""
+        return False
+
+
+def _masked(response: ChatResponse, secrets: Secrets) -> ChatResponse:
+    status, headers = response.status_code, response.headers
+    if is_success(status):
+        return ChatResponse(status, headers, MaskedStream(response.body, secrets))
+    headers = {name: secrets.mask_text(content) for name, content in headers.items()}
+    return ChatResponse(status, headers, MaskedBody(response.body, secrets))
+
+
+def _redirect_target(source: Endpoint, response: ChatResponse) -> Endpoint | None:
+    if response.status_code not in (307, 308) or "location" not in response.headers:
+        return None
+    try:
+        target = source.join(response.headers["location"])
+    except ValueError:
+        return None
+    return target if target.origin == source.origin else None
+
+
+async def _unless_refused(response: ChatResponse, redirect: str) -> ChatResponse:
+    """Raise the error here if there is one: the chat knows nothing of the redirect behind it."""
+    if not is_success(response.status_code):
+        try:
+            body = await error_body(response.body)
+        finally:
+            await close_body(response.body)
+        error = http_error(response.status_code, response.headers, body)
+        error.args = (f"{error} ({redirect})",)
+        raise error
+    if media_type(response.headers) == EVENT_STREAM:
+        return response
+    return with_body(response, _unless_a_page(response.body, redirect))
+
+
+async def _unless_a_page(body: AsyncIterable[bytes], redirect: str) -> AsyncGenerator[bytes, None]:
+    is_first = True
+    async for data in body:
+        if is_first and _PAGE_OR_JSON.match(data):
+            kind = "HTML" if data.lstrip().startswith(b"<") else "JSON"
+            opening = excerpt(data[:1024].decode(errors="replace"))
+            raise ChatProtocolError(
+                f"the response is {kind}, not a UI message stream: {opening} ({redirect})",
+                fix="Send the cookie or the header that the route needs to let the request in.",
+            )
+        is_first = is_first and not data.strip()
+        yield data
+
+
+async def error_body(body: AsyncIterable[bytes]) -> bytes:
+    """As much of a refusal's body as is worth quoting and comes promptly."""
+    opening = b""
+    with suppress(Exception):  # The refusal is the news, whatever else goes wrong.
+        async with asyncio.timeout(_ERROR_BODY_SECONDS):
+            async for data in body:
+                opening += data
+                if len(opening) >= MAX_ERROR_BODY:
+                    break
+    return opening

@@ -1,0 +1,28 @@
+"""A thread pool that still works once the main thread has ended."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class ShutdownSafePool(ThreadPoolExecutor):
+    """Pools refuse work from then on, but other threads still run tools and resolve hosts."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(fn, *args, **kwargs)
+        future: Future[T] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future

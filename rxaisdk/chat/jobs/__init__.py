@@ -1,0 +1,1 @@
+"""The IO that a chat's state asks for: requests, client tools and saves."""

@@ -1,0 +1,1 @@
+"""A chat's state and its reducer. Nothing here does IO."""

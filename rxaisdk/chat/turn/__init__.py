@@ -1,0 +1,1 @@
+"""One turn of a chat, as something to await and to watch."""

@@ -1,0 +1,72 @@
+"""What a turn has seen, with its times: for late subscribers, metrics and metadata."""
+
+from array import array
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+from ...operators import TurnMetrics
+from ...operators.metrics import Stopwatch
+from ...protocol import (
+    ChatSnapshot,
+    ReasoningDeltaEvent,
+    TextDeltaEvent,
+    UIStreamEvent,
+    apply_event,
+)
+from ...protocol.internal import MergeMetadata, fast_evolve, reply_of
+from ..state.inputs import Sent
+
+_TOKENS = TextDeltaEvent, ReasoningDeltaEvent
+
+
+class TurnLog:
+    def __init__(self) -> None:
+        self.client_tools: dict[str, float] = {}
+        # A token that is like the one before is kept as its text alone. A million events would
+        # take 300 MB, and the collector would stop the loop to walk them.
+        self._entries: list[UIStreamEvent | Sent | str] = []
+        self._times = array("d")
+        self._last_token: Any = None
+
+    def add(self, item: Any, time: float) -> None:
+        last = self._last_token
+        if type(item) is type(last) and item.id == last.id and len(item.__dict__) == 2:
+            item = item.delta
+        else:
+            self._last_token = item if type(item) in _TOKENS and len(item.__dict__) == 2 else None
+        self._entries.append(item)
+        self._times.append(time)
+
+    def _items(self) -> Iterator[tuple[UIStreamEvent | Sent, float]]:
+        last: Any = None
+        for entry, time in zip(self._entries, self._times, strict=False):
+            last = fast_evolve(last, delta=entry) if isinstance(entry, str) else entry
+            yield last, time
+
+    def events(self) -> list[UIStreamEvent]:
+        return [item for item, _ in self._items() if not isinstance(item, Sent)]
+
+    def metrics(self, cut_at: float | None) -> TurnMetrics:
+        """A turn that was not cut is over at its last event, and not when the server closes."""
+        watch, paused = Stopwatch(self.client_tools), 0.0
+        for item, time in self._items():
+            if isinstance(item, Sent):
+                paused += item.pause
+                watch.request(time - paused)
+            else:
+                watch.event(item, time - paused)
+        return watch.metrics(None if cut_at is None else cut_at - paused)
+
+    def metadata(self, merge: MergeMetadata) -> tuple[Any, ...]:
+        responses: list[list[Any]] = [[]]
+        for entry in self._entries:
+            if isinstance(entry, Sent):
+                responses += [] if entry.is_resume else [[]]
+            elif getattr(entry, "message_metadata", None) is not None:
+                responses[-1].append(entry)
+        return tuple(
+            reply_of(reduce(lambda s, e: apply_event(s, e, merge), events, ChatSnapshot())).metadata
+            for events in responses
+            if events
+        )

@@ -1,0 +1,180 @@
+"""`rxaisdk batch`"""
+
+import asyncio
+import functools
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from ..._util.text import excerpt
+from ...batch import BatchResult, run_batch
+from ...batch.run import DEFAULT_CONCURRENCY
+from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry
+from ...protocol.internal import dumps
+from ..files.prompts import PromptFile
+from ..files.result_lines import Entry, line_of
+from ..files.results import ResultFile
+from ..inputs import UsageError
+from ..outputs import note
+from ..route import Route, add_route_arguments, after_url, given_id, open_route
+from ..terminal.batch_report import Tally, print_report
+from ..terminal.console import Terminal
+from ..terminal.session import add_approve_argument
+
+EXITS_1 = "if a prompt fails"
+EXAMPLES = [
+    "batch URL prompts.jsonl --concurrency 20 --out results.jsonl",
+    "batch --curl copied.txt prompts.txt --approve --json",
+]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_route_arguments(parser)
+    add = parser.add_argument
+    add(
+        "prompts",
+        metavar="PROMPTS",
+        nargs="?",
+        help="a file with a prompt to a line, or JSON Lines with `prompt`; - is stdin",
+    )
+    add("--out", metavar="FILE", help="write each result here; if it exists, go on from it")
+    add(
+        "--concurrency",
+        type=_at_least(1),
+        default=DEFAULT_CONCURRENCY,
+        metavar="N",
+        help="how many chats run at once (default: %(default)s)",
+    )
+    add(
+        "--retries",
+        type=_at_least(0),
+        default=Retry().attempts,
+        metavar="N",
+        help="more tries after a 429, a 503 or no connection (default: %(default)s)",
+    )
+    add_approve_argument(parser)
+    add("--json", action="store_true", help="print the report as JSON")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise ArgumentTypeError(f"it must be {least} or more")
+        return int(text)
+
+    return count
+
+
+def run(arguments: Namespace) -> int:
+    path = after_url(arguments, arguments.prompts)
+    if path is None:
+        raise UsageError("give the route, and a file of prompts or - for stdin")
+    if path == "-" == arguments.curl:
+        raise UsageError("the prompts and --curl cannot both come from stdin")
+    if given_id(arguments):
+        raise UsageError("each prompt gets a chat of its own: take the `id` out of --body")
+    route = open_route(arguments)
+    with ExitStack() as files:
+        prompts = files.enter_context(closing(PromptFile(path)))
+        if prompts.has_history and route.keeps_the_history:
+            raise UsageError(
+                f"{prompts.name} has system or assistant messages, which would not reach a route"
+                " that gets the last message alone"
+            )
+        tally, results, status = Tally(len(prompts)), None, 0
+        if arguments.out is not None:
+            results = files.enter_context(closing(ResultFile(arguments.out, prompts)))
+            _take_up(results, prompts, tally)
+        began = time.monotonic()
+        try:
+            asyncio.run(_run(arguments, route, prompts, results, tally))
+        except KeyboardInterrupt:
+            note("Interrupted." + " The same command goes on from here." * bool(results))
+            status = 130
+        report = tally.to_json(time.monotonic() - began)
+    if arguments.json:
+        Terminal().write(dumps(report) + "\n")
+    else:
+        print_report(report, Terminal())
+    return status or int(bool(tally.failed))
+
+
+def _take_up(results: ResultFile, prompts: PromptFile, tally: Tally) -> None:
+    for line in results.load():
+        tally.add_earlier(line)
+    if tally.earlier:
+        left = len(prompts) - tally.earlier
+        note(f"Good results in {results.name}: {tally.earlier:,}. Prompts left to run: {left:,}.")
+    for key, name in prompts.renamed.items():
+        note(f"rxaisdk: `{key}` is carried through as `{name}`, since a result has its own")
+
+
+async def _run(
+    arguments: Namespace,
+    route: Route,
+    prompts: PromptFile,
+    results: ResultFile | None,
+    tally: Tally,
+) -> None:
+    running: dict[int, tuple[int, Entry]] = {}  # By the index in this run.
+
+    def wanted() -> Iterator[Any]:
+        left = (pair for pair in enumerate(prompts) if not (results and results.has_good(pair[0])))
+        for place, (index, entry) in enumerate(left):
+            running[place] = index, entry
+            yield entry["prompt"]
+
+    def keep(result: BatchResult) -> None:
+        line = line_of(*running.pop(result.index), result)
+        if results:
+            results.add(line)
+        tally.add(line)
+
+    batch = run_batch(
+        _OneForEachChat(route.transport_for) if route.transport_for else route.transport,
+        wanted(),
+        concurrency=arguments.concurrency,
+        approve=(lambda _: True) if arguments.approve else None,
+        retry=Retry(attempts=arguments.retries),
+        **route.chat_options,
+    )
+    with _progress_bar(tally) as advance:
+        await batch.do_action(keep).do_action(advance).count()
+
+
+class _OneForEachChat(ChatTransport):
+    """For a copied URL that names its chat. With one URL, the prompts would share a history."""
+
+    def __init__(self, make: Callable[[str], ChatTransport]) -> None:
+        self._of = functools.lru_cache(1024)(make)  # Kept for the cookies that a chat is given.
+
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        return await self._of(request.conversation_id).send(request)
+
+
+@contextmanager
+def _progress_bar(tally: Tally) -> Iterator[Callable[[BatchResult], None]]:
+    terminal = Terminal(stderr=True)
+    if not terminal.is_terminal:
+        yield lambda _: None
+        return
+    from rich import progress
+
+    columns = (
+        progress.BarColumn(20),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", style="red", markup=False),
+    )
+    with progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=5) as bar:
+        task = bar.add_task("", total=tally.prompts, completed=tally.good)
+
+        def advance(result: BatchResult) -> None:
+            bar.advance(task)
+            if result.error:  # Or a wrong key would show only after the last prompt.
+                latest = excerpt(str(result.error), max(terminal.width - 56, 10))
+                bar.update(task, description=f"{tally.failed:,} failed: {latest}")
+
+        yield advance

@@ -1,0 +1,71 @@
+"""`rxaisdk check`"""
+
+import asyncio
+from argparse import ArgumentParser, Namespace
+
+from ...protocol.internal import dumps
+from ...testing import CheckReport, check_stream, check_transport
+from ..files.recordings import add_load_arguments, load
+from ..inputs import UsageError
+from ..route import add_id_argument, add_route_arguments, is_url, open_route
+from ..terminal.console import Terminal
+
+EXITS_1 = "if there are errors"
+EXAMPLES = [
+    "check --curl copied.txt --strict",
+    "check - < curl-output.txt",
+    "check continuation.txt --messages transcript.json --json",
+]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_route_arguments(
+        parser,
+        metavar="URL|FILE|-",
+        help="a route to post to, or a saved stream",
+        header_check=False,
+    )
+    parser.add_argument("--message", default="Hello", help="what to send to a URL (default: Hello)")
+    add_id_argument(parser)
+    add_load_arguments(parser)
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def run(arguments: Namespace) -> int:
+    report, out = _check(arguments), Terminal()
+    is_too_lax = arguments.strict and bool(report.warnings)
+    if arguments.json:
+        out.write(dumps(report.to_json()) + "\n")
+    else:
+        _print(report, out)
+        if report.ok and is_too_lax:
+            out.line_of(("With --strict, a warning fails the check.", "bold red"))
+    return 0 if report.ok and not is_too_lax else 1
+
+
+def _check(arguments: Namespace) -> CheckReport:
+    if arguments.url is None and arguments.curl is None:
+        raise UsageError("give a URL, a file, - for stdin, or --curl FILE")
+    if not (arguments.curl or is_url(arguments.url)):
+        return check_stream(load(arguments.url, arguments))
+    if arguments.chat is not None:
+        raise UsageError("--chat picks a chat in a file; to name a chat to a route, give --id")
+    route, messages = open_route(arguments), arguments.messages or arguments.message
+    return asyncio.run(check_transport(route.transport, messages, id=route.chat_id))
+
+
+def _print(report: CheckReport, out: Terminal) -> None:
+    several = report.response_count > 1
+    for finding in report.findings:
+        place = f" in response {finding.response}" * several
+        place += f" at event {finding.event}" * (finding.event is not None)
+        colour = "red" if finding.severity == "error" else "yellow"
+        out.line_of((finding.severity + place, f"bold {colour}"), f": {finding.problem}")
+        out.line_of((f"  fix: {finding.fix}", "dim"))
+    if not report.is_judged:
+        lack = "A request got no stream" if report.event_count else "There was no stream to check"
+        out.line_of((lack, "bold red"), f": {report.summary()}.")
+        return
+    verdict = ("accepts", "bold green") if report.ok else ("rejects", "bold red")
+    out.line_of("useChat ", verdict, f" this stream: {report.summary()}.")

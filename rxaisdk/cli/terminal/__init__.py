@@ -1,0 +1,1 @@
+"""Showing a chat at the terminal."""

@@ -1,0 +1,77 @@
+"""What the other packages of rxaisdk may import beside the public names. It is not for users."""
+
+# ruff: noqa: F401
+
+from .model.errors import DISCONNECTS, TooDeepError, TruncatedStreamError, UnreachableError
+from .model.events import FinishReason
+from .model.json_text import levels, loads, loads_partial
+from .model.json_values import copy_json, deep_merge, dumps
+from .model.limits import DEFAULT_LIMITS
+from .model.messages import STEP_GAP, as_messages, before_message, ending_with
+from .model.snapshot import (
+    exchange_start,
+    has_reply,
+    is_asking,
+    last_message_of,
+    looks_different,
+    message_count,
+    new_parts,
+    one_edit,
+    pending_approval,
+    reply_of,
+    reply_place,
+    unanswered,
+    with_head,
+    with_messages,
+)
+from .model.streaming_parts import TextBuffer
+from .model.tolerance import report_tolerated
+from .model.user_types import exactly, require_readable, require_writable
+from .model.value import NO_EXTRA, Value, deep_freeze, fast_evolve, value
+from .reduce.apply import MergeMetadata, apply_rule, ended, stopped, submitted
+from .reduce.calls import (
+    Messages,
+    Place,
+    ToolResult,
+    awaits_approval,
+    client_calls,
+    has_result,
+    is_answered,
+    may_run,
+    open_calls,
+    place_of_question,
+    put_decision,
+    put_first_result,
+    put_result,
+    settle,
+)
+from .reduce.tool_rules import UnknownCallError
+from .response.decoder import Decoder
+from .response.inputs import Closed, Input, Opened, Posted, ReadOptions, Resumed
+from .response.read import SingleResponse
+from .response.reader import ReadStage, ResponseReader, loose_ends
+from .response.resume.resumption import NewEvents
+from .wire.addresses import without_address, without_url_secrets
+from .wire.chunks import read_event
+from .wire.http_head import (
+    EVENT_STREAM,
+    MAX_ERROR_BODY,
+    PROTOCOL_HEADER,
+    STREAM_HEADERS,
+    header_faults,
+    http_error,
+    is_success,
+    media_type,
+)
+from .wire.other_formats import no_events_error, recognise
+from .wire.sse import (
+    DONE,
+    EventParser,
+    Item,
+    LineSplitter,
+    as_reads,
+    encode_event,
+    encode_item,
+    frame,
+)
+from .wire.stored import read_stored_message

@@ -1,0 +1,1 @@
+"""Fitting a resumed stream onto the reply that is shown."""

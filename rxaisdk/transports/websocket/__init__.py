@@ -1,0 +1,1 @@
+"""Many chats on one WebSocket."""

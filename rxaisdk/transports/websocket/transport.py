@@ -1,0 +1,130 @@
+"""Many chats on one WebSocket, in the frames of the reference's `WebSocketChatTransport`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from ssl import SSLContext
+from typing import Any
+
+from ..._http.cookies import Cookies
+from ..._http.endpoint import Endpoint
+from ..._http.options import (
+    BodySource,
+    HeaderSource,
+    Resolvable,
+    as_fields,
+    merged_fields,
+    replaces_body,
+    resolve,
+    user_headers,
+)
+from ..._http.per_loop import PerLoopTransport
+from ...chat import ChatRequest, ChatResponse
+from ...chat.transport import default_body, joined_fields
+from ...protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS
+from ..network import tls_option
+from .frames import FrameStream
+from .handshake import SocketOptions
+from .multiplex import Multiplexer
+
+
+class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
+    """Sends each request as a frame on a shared connection, which opens when first needed.
+
+    Inside `async with`, the connection stays open. Outside, it closes when no response is left.
+    Each mapping but `cookies` may be a sync or async function that returns one.
+
+    Args:
+        url: The socket's address. Its escapes go out as they are.
+        headers: Go inside each frame, as in the reference.
+        body: A mapping to merge into each frame's `body`, or a function from the `ChatRequest` to
+            the mapping that replaces it. A `messages` in that replaces the frame's messages.
+        handshake_headers: Go on the request that opens the connection.
+        params: Set in that request's query.
+        cookies: Starts a jar for that request, which keeps what the server sets.
+        protocols: One subprotocol, or several.
+        ssl: For an own CA or a client certificate.
+        connect_timeout: Seconds to open the connection, or None.
+        idle_timeout: Seconds to wait for a request's next frame, or None.
+        heartbeat: Seconds of quiet before a ping, or None; at most half of `idle_timeout`. With
+            no answer in half that time again, the connection counts as lost.
+        max_frame_bytes: The largest frame to accept.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        headers: HeaderSource = None,
+        body: BodySource = None,
+        handshake_headers: HeaderSource = None,
+        params: Resolvable[Mapping[str, str]] | None = None,
+        cookies: Mapping[str, str] | None = None,
+        protocols: str | Sequence[str] = (),
+        ssl: SSLContext | None = None,
+        connect_timeout: float | None = 30,
+        idle_timeout: float | None = 600,
+        heartbeat: float | None = 30,
+        max_frame_bytes: int = DEFAULT_LIMITS.max_event_bytes,
+    ) -> None:
+        super().__init__()
+        self._headers = headers
+        self._body = body
+        self._replaces_body = replaces_body(body, if_optional=False)
+        if heartbeat and idle_timeout:  # So that a dead socket is gone before a request gives up.
+            heartbeat = min(heartbeat, idle_timeout / 2)
+        self._options = SocketOptions(
+            Endpoint(url, ("ws", "wss", "http", "https")),
+            handshake_headers,
+            params,
+            None if cookies is None else Cookies(cookies),
+            [protocols] if isinstance(protocols, str) else protocols,
+            tls_option(ssl),
+            connect_timeout,
+            idle_timeout,
+            heartbeat or None,
+            max_frame_bytes,
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._options.endpoint}>"
+
+    async def send(self, request: ChatRequest) -> ChatResponse:
+        keys = ("messages", "trigger", "messageId")
+        fields = {key: item for key, item in default_body(request).items() if key in keys}
+        stream = await self._request({"type": "send", **fields}, request)
+        return ChatResponse(200, STREAM_HEADERS, stream)
+
+    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
+        # With no `lastSequence` the server replays it all, and the chat skips what it has.
+        stream, is_active = await self._request({"type": "resume"}, request), False
+        try:
+            is_active = await stream.is_active()
+        finally:
+            if not is_active:
+                await stream.aclose()
+        return ChatResponse(200, STREAM_HEADERS, stream) if is_active else None
+
+    def _open(self) -> Multiplexer:
+        return Multiplexer(self._options)
+
+    async def _request(self, frame: dict[str, Any], request: ChatRequest) -> FrameStream:
+        if self._replaces_body:
+            body = dict(as_fields(await resolve(self._body, "body", request)))
+            messages = body.pop("messages", None)
+            if messages is not None and "messages" in frame:
+                frame["messages"] = messages
+        else:
+            body = joined_fields(request, await merged_fields(self._body))
+        frame |= {
+            "requestId": os.urandom(12).hex(),
+            "id": request.conversation_id,
+            "headers": await user_headers(self._headers, request.extra_headers),
+            "body": body,
+        }
+        resource = self._loop_resource()
+        multiplexer = resource.acquire()
+        try:
+            return (await multiplexer.connection()).request(frame, resource.release)
+        except BaseException:
+            await resource.release()
+            raise

@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["rxaisdk"]):
     from rxaisdk.recording import Recording, RecordingError
     from rxaisdk.testing import check_stream
 
-    from .helpers import DATA, EVERY_CHUNK, REAL_SERVERS, collect, parse
+    from .support.streams import DATA, EVERY_CHUNK, REAL_SERVERS, collect, parse
 
 
 def read(body):

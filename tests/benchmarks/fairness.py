@@ -7,8 +7,8 @@ import time
 from rxaisdk import ChatController
 from rxaisdk.transports import HttpChatTransport
 
-from ..helpers import FINISH, HEADERS, delta, sse
-from ..sockets import RawServer, response
+from ..support.sockets import RawServer, response
+from ..support.streams import FINISH, HEADERS, delta, sse
 
 TOKEN = sse(delta("a"))
 BODIES = {

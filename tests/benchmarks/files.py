@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rxaisdk import dump_messages, load_messages, read_message
 
-from ..har_helpers import entry, user
+from ..support.har import entry, user
 from . import workloads
 from .batch import command
 from .interfaces import cpu

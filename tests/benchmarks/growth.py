@@ -9,7 +9,7 @@ from rxaisdk import ApprovalDecision, ChatController, Reconnect, UIMessage, read
 from rxaisdk import operators as ai
 from rxaisdk.testing import ScriptedTransport
 
-from ..helpers import FINISH, STEP, USER, ask, call, data, delta, output, sse, start, text
+from ..support.streams import FINISH, STEP, USER, ask, call, data, delta, output, sse, start, text
 from . import peer, workloads
 
 SHAPES = {}

@@ -19,9 +19,9 @@ from rxaisdk.notebook import ChatWidget, explore
 from rxaisdk.notebook.transcript import Transcript
 from rxaisdk.recording import Recording
 
-from ..browser import CHROMIUM, chromium, jupyter
-from ..helpers import FINISH, START, STEP, Wire, call, delta, output, sse, text
-from ..test_markdown import long_block
+from ..support.browser import CHROMIUM, chromium, jupyter
+from ..support.markdown import long_block
+from ..support.streams import FINISH, START, STEP, Wire, call, delta, output, sse, text
 
 BLOCKS = ["prose", "table", "list", "code", "one line"]
 FRAMES, FRAME_SIZE = 50, 40

@@ -1,0 +1,351 @@
+"""`rxaisdk batch`, its two kinds of prompt file, and its results file."""
+
+import asyncio
+import json
+import signal
+import stat
+import sys
+from collections import Counter
+from contextlib import asynccontextmanager
+from urllib.request import urlopen
+
+import pytest
+from aiohttp import web
+
+from rxaisdk import load_messages
+from rxaisdk.cli import main
+
+from ..support.cli import COMMAND, run, terminal
+from ..support.streams import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, USER, call, reply, sse
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, locks and modes")
+
+
+class Route:
+    """It echoes, unless the prompt says otherwise."""
+
+    def __init__(self):
+        self.bodies, self.paths, self.is_mended = [], [], False
+        self.holding, self.released = asyncio.Event(), asyncio.Event()
+
+    @property
+    def prompts(self):
+        return sorted(body["messages"][-1]["parts"][0]["text"] for body in self.bodies)
+
+    async def answer(self, request):
+        self.bodies.append(body := await request.json())
+        self.paths.append(request.path)
+        last = body["messages"][-1]
+        said = last["parts"][0].get("text", "")
+        chunks = ANSWERED if last["role"] == "assistant" else reply("Re: ", said)
+        if said == "hold":
+            self.holding.set()
+            await self.released.wait()
+        elif said == "ask":
+            chunks = ASKING
+        elif said == "call":
+            chunks = [START, call(), FINISH]
+        elif said == "refuse":
+            return web.Response(status=401, text=f"{request.url.query} {dict(request.headers)}")
+        elif said.startswith("fail") and not self.is_mended:
+            chunks = [START, {"type": "error", "errorText": said}, FINISH]
+        return web.Response(body=sse(*chunks), headers=HEADERS)
+
+
+@pytest.fixture
+async def route(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    route, app = Route(), web.Application()
+    app.router.add_post("/{path:.*}", route.answer)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    route.url = f"http://127.0.0.1:{runner.addresses[0][1]}/"
+    yield route
+    await runner.cleanup()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.jsonl"
+
+
+@pytest.fixture
+def batch(route, tmp_path, capsys):
+    """Save `content` as the prompts, and run the command in this process."""
+
+    async def batch(content, *options, name="prompts.txt", url=None):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        words = ["batch", url or route.url, name, "--out", "out.jsonl", *options]
+        return (await asyncio.to_thread(main, words), *capsys.readouterr())
+
+    return batch
+
+
+def lines_of(path):
+    return sorted(map(json.loads, path.read_bytes().splitlines()), key=lambda line: line["index"])
+
+
+def jsonl(*entries):
+    return "".join(json.dumps(entry) + "\n" for entry in entries)
+
+
+@asynccontextmanager
+async def started(*arguments):
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *COMMAND, "batch", *map(str, arguments), stdout=pipe, stderr=pipe
+    )
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()
+
+
+@posix
+async def test_200_prompts_through_a_real_route_with_a_kill_halfway(node, tmp_path, out):
+    prompts = tmp_path / "prompts.jsonl"
+    prompts.write_text(jsonl(*({"prompt": f"Prompt {n}", "case": n} for n in range(200))))
+    with node.serve("batch.mjs", "100") as url:
+        words = url, prompts, "--concurrency", 20, "--retries", 1, "--out", out, "--json"
+        async with started(*words) as process:
+            while not (out.exists() and out.read_bytes().count(b"\n") == 100):
+                assert process.returncode is None
+                await asyncio.sleep(0.02)  # A file has no event to wait on.
+        assert process.returncode == -signal.SIGKILL
+        urlopen(f"{url}/next").close()
+        status, printed, _ = await run("batch", *words)
+        with urlopen(url) as response:
+            runs = json.load(response)
+    lines, report = lines_of(out), json.loads(printed)
+    assert [(line["index"], line["case"]) for line in lines] == [(n, n) for n in range(200)]
+    for n, line in enumerate(lines):
+        if cause := {4: "HTTP 429", 5: "AiStreamError"}.get(n % 20):
+            assert (line["status"], line["text"], line["cause"]) == ("error", None, cause)
+        else:
+            assert (line["status"], line["text"], runs[str(n)]) == ("ready", f"Answer {n}", 1)
+    assert (status, stat.S_IMODE(out.stat().st_mode)) == (1, 0o600)
+    assert [report[key] for key in ("good", "earlier", "failed", "not_run")] == [180, 85, 20, 0]
+    causes = {failure["cause"]: failure["count"] for failure in report["failures"]}
+    assert causes == {"HTTP 429": 10, "AiStreamError": 10}
+    durations = sorted(line["duration"] for line in lines if line["status"] == "ready")
+    assert list(report["duration"].values()) == [durations[89], durations[161], durations[178]]
+
+
+# The prompts
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.txt", "Blåbær\na\u2028b"),
+        ("p", "\ufeffBlåbær \r\n\r\n  \r\n\ufeffa\u2028b\r\n"),
+        ("p.txt", "Blåbær\ra\u2028b\r"),
+        ("p.jsonl", '\ufeff{"prompt": "Blåbær"}\r\n\r\n{"prompt": ["a\u2028b"]}'),
+        ("p.txt", jsonl({"prompt": "Blåbær"}, {"prompt": "a\u2028b"})),
+    ],
+)
+async def test_prompt_files_as_people_save_them(batch, out, name, content):
+    assert (await batch(content, name=name))[0] == 0
+    assert [line["text"] for line in lines_of(out)] == ["Re: Blåbær", "Re: a\u2028b"]
+
+
+async def test_a_text_file_may_have_json_for_prompts(batch, route):
+    await batch('{"fix": this\n[1, 2]\n')
+    assert route.prompts == ["[1, 2]", '{"fix": this']
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("p.txt", "\n \n", "has no prompts"),
+        ("p.txt", "Hi".encode("utf-16"), "not UTF-8"),
+        ("p.txt", "Hi".encode("utf-16-le"), "line 1: a NUL byte"),
+        ("p.txt", 'Title\n{"prompt": "Hi"}', "line 2: it is JSON"),
+        ("p.csv", "id,prompt\n1,Hi", "is a table"),
+        ("p.json", '[\n{"prompt": "Hi"}\n]', "line 1: '[' is not JSON"),
+        ("p", '{"question": "Hi"}', "has no `prompt`"),
+        ("p.jsonl", '{"prompt": "Hi"}\n\n{"prompt": "H', "line 3"),
+        ("p.jsonl", '{"prompt": "Hi"}\n{"prompt": null}', "line 2: the prompt cannot be sent"),
+        ("p.jsonl", "[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda item: str(item)[:20],
+)
+async def test_a_bad_prompt_file_is_refused_before_anything_is_sent(
+    batch, route, out, name, content, words
+):
+    status, _, error = await batch(content, name=name)
+    assert (status, route.bodies, out.exists()) == (2, [], False)
+    assert words in error
+
+
+async def test_keys_are_carried_through_and_those_that_clash_are_renamed(batch, out, route):
+    history = [{"role": "system", "content": "Be brief"}, "a", "b"]
+    entry = {"prompt": history, "id": 2**70, "text": "\ud83d", "index": "x", "input_index": [1.0]}
+    status, _, notes = await batch(jsonl(entry))
+    (line,) = lines_of(out)
+    assert (status, line["index"], line["prompt"], line["text"]) == (0, 0, history, "Re: b")
+    carried = [line[key] for key in ("id", "input_text", "input_input_index", "input_index")]
+    assert carried == [2**70, "\ud83d", "x", [1.0]]
+    assert "`text` is carried through as `input_text`" in notes
+    assert [m.text for m in load_messages(line)] == ["Be brief", "a", "Re: a", "b", "Re: b"]
+    assert ((await batch(jsonl(entry)))[0], len(route.bodies)) == (0, 2)
+    assert "would not reach" in (await batch(jsonl(entry), "--last-message"))[2]
+
+
+async def test_a_pipe_of_prompts_approvals_and_route_options(route):
+    words = "batch", route.url, "-", "--approve", "--body", '{"model": "small"}', "--json"
+    status, printed, error = await run(*words, stdin=b"ask\nHi\n")
+    assert (status, json.loads(printed)["good"], error) == (0, 2, "")
+    assert [body["model"] for body in route.bodies] == ["small"] * 3
+    assert len({body["id"] for body in route.bodies}) == 2
+
+
+async def test_a_copied_url_that_names_its_chat_names_each_new_one(batch, route, tmp_path):
+    body = json.dumps({"id": "copied-chat-0001", "messages": [USER]})
+    (tmp_path / "curl.txt").write_text(f"curl {route.url}copied-chat-0001 --data-raw '{body}'")
+    assert (await batch("a\nask\n", "--approve", url="--curl=curl.txt"))[0] == 0
+    assert route.paths == [f"/{body['id']}" for body in route.bodies]
+    assert sorted(Counter(route.paths).values()) == [1, 2]
+
+
+async def test_chats_cannot_share_an_id(batch):
+    assert "a chat of its own" in (await batch("Hi", "--body", '{"id": "a"}'))[2]
+
+
+# Going on
+
+
+async def test_a_second_run_asks_only_what_is_failed_or_new_and_leaves_a_line_for_each(
+    batch, route, out
+):
+    assert (await batch("a\nfail\na\n"))[0] == 1
+    route.bodies, route.is_mended = [], True
+    out.chmod(0o644)
+    status, printed, _ = await batch("a\nfail\na\nnew\n")
+    assert (status, route.prompts) == (0, ["fail", "new"])
+    assert [line["text"] for line in lines_of(out)] == ["Re: a", "Re: fail", "Re: a", "Re: new"]
+    assert "4 prompts: 4 good (2 from earlier runs), 0 failed" in printed
+    assert sys.platform == "win32" or stat.S_IMODE(out.stat().st_mode) == 0o600
+
+
+async def test_a_file_that_ends_at_any_byte_is_made_whole(batch, route, out):
+    await batch("a\nb\n", "--concurrency", "1")
+    first, second = out.read_bytes().splitlines(keepends=True)
+    for tail in second[:1], second[:9], second[:-2], b"\0" * 9, second[:5] + b"\0", second[:-1]:
+        out.write_bytes(first + tail)
+        route.bodies = []
+        assert (await batch("a\nb\nc\n"))[0] == 0
+        assert route.prompts == (["c"] if tail == second[:-1] else ["b", "c"])
+        assert [line["text"] for line in lines_of(out)] == ["Re: a", "Re: b", "Re: c"]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "change", "words"),
+    [
+        ("b\na\n", lambda data: data + b'{"ind', "no longer matches"),
+        ("a\n", bytes, "there are only 1"),
+        (jsonl({"prompt": "a", "id": 1}, {"prompt": "b"}), bytes, "a key beside it"),
+        ("a\nb\n", lambda data: data[:20] + b"\n" + data, "line 1 is not JSON"),
+        ("a\nb\n", lambda data: b"My notes", "line 1 is not JSON"),
+        ("a\nb\n", lambda data: b'{"index":0,"prompt":"a"}', "is not a result"),
+        ("a\nb\n", lambda data: data.replace(b'"format":1', b'"format":2'), "a newer rxaisdk"),
+        ("a\nb\n", lambda data: data.replace(b'"index":0', b'"index":-1'), "damaged"),
+    ],
+)
+async def test_a_file_that_does_not_match_is_left_as_it_is(
+    batch, route, out, prompts, change, words
+):
+    await batch("a\nb\n")
+    out.write_bytes(content := change(out.read_bytes()))
+    status, _, error = await batch(prompts)
+    assert (status, out.read_bytes(), len(route.bodies)) == (2, content, 2)
+    assert words in error
+
+
+async def test_a_stored_file_of_format_1_is_taken_up(batch, route, out):
+    out.write_bytes((DATA / "batch-results-v1.jsonl").read_bytes())
+    status, printed, _ = await batch(jsonl({"prompt": "Book me a train", "id": "a"}), "--json")
+    assert (status, json.loads(printed)["earlier"], route.bodies) == (0, 1, [])
+
+
+@posix
+async def test_a_second_batch_is_kept_out_and_ctrl_c_keeps_what_has_ended(
+    batch, route, out, tmp_path
+):
+    (tmp_path / "prompts.txt").write_text(prompts := "a\nhold\nb\n")
+    async with started(route.url, "prompts.txt", "--out", out, "--concurrency", 1) as process:
+        await route.holding.wait()
+        status, _, error = await batch(prompts)
+        assert (status, "another batch is writing" in error) == (2, True)
+        process.send_signal(signal.SIGINT)
+        printed, notes = await process.communicate()
+    assert (process.returncode, notes) == (
+        130,
+        b"Interrupted. The same command goes on from here.\n",
+    )
+    assert b"1 good, 0 failed, 2 not run" in printed
+    route.released.set()
+    assert (await batch(prompts))[0] == 0
+    assert (route.prompts, len(lines_of(out))) == (["a", "b", "hold", "hold"], 3)
+
+
+@posix
+async def test_a_full_disk_stops_the_batch_and_leaves_whole_lines(batch, route, out, tmp_path):
+    import resource
+
+    (tmp_path / "prompts.txt").write_text(prompts := "".join(f"{n}\n" for n in range(100)))
+    words = "batch", route.url, "prompts.txt", "--out", out, "--concurrency", 2
+    status, _, error = await run(
+        *words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+    )
+    kept = [line["prompt"] for line in lines_of(out)]
+    assert (status, "cannot write" in error, error.count("\n")) == (2, True, 1)
+    assert 0 < len(kept) < len(route.bodies) < 10
+    assert ((await batch(prompts))[0], len(lines_of(out))) == (0, 100)
+    assert {Counter(route.prompts)[prompt] for prompt in kept} == {1}
+
+
+# What is shown and stored
+
+
+async def test_no_credential_is_stored_or_shown(batch, route, out):
+    options = "-H", "Authorization: Bearer s3cret-one", "-H", "Cookie: a=s3cret-two"
+    options += "--body", '{"key": "s3cret-three"}'
+    _, *printed = await batch("Hi\nrefuse\n", *options, url=f"{route.url}?key=s3cret-four")
+    assert "***" in lines_of(out)[1]["error"]
+    assert "s3cret" not in out.read_text() + "".join(printed)
+
+
+async def test_failures_are_counted_by_cause_in_a_table_of_bounded_size(batch):
+    same = [f"fail in request a{n}" for n in range(5)]
+    others = [f"fail {'x' * n}" for n in range(1, 30)]
+    _, printed, _ = await batch("\n".join(same + others), "--concurrency", "1", "--json")
+    failures = [(each["count"], each["example"]) for each in json.loads(printed)["failures"]]
+    assert failures[:2] == [(10, "(other messages)"), (5, "fail in request a0")]
+    assert len(failures) == 21
+
+
+async def test_a_terminal_gets_a_bar_and_then_a_table_in_which_server_text_stays_text(
+    route, tmp_path
+):
+    evil = "fail [bold]\x1b]0;title\x07\nnext"
+    (tmp_path / "p.jsonl").write_text(jsonl({"prompt": evil}, {"prompt": "hold"}))
+    async with terminal("batch", route.url, "p.jsonl") as screen:
+        await screen.expect("1/2")
+        await screen.expect("1 failed: fail [bold]")
+        route.released.set()
+        for wanted in "p99", "time to first token", "Throughput", "fail [bold]�]0;title� next":
+            await screen.expect(wanted)
+        assert await screen.process.wait() == 1
+    assert "\x1b]0" not in screen.text
+
+
+async def test_results_that_wait_for_an_answer_are_counted(route, tmp_path, out):
+    (tmp_path / "prompts.txt").write_text("ask\ncall\nHi\n")
+    _, report, _ = await run("batch", route.url, tmp_path / "prompts.txt", "--out", out)
+    assert "2 of the good ended at an approval or a client tool's call" in report
+    lines = sorted(map(json.loads, out.read_text().splitlines()), key=lambda line: line["index"])
+    assert [line["open_calls"] for line in lines] == [[], ["tool"], []]

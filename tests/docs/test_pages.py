@@ -1,0 +1,89 @@
+"""Every example in the README and the docs runs, and every link leads somewhere."""
+
+import ast
+import asyncio
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rxaisdk
+from rxaisdk.testing import demo_server
+from rxaisdk.transports import HttpChatTransport
+
+from ..support.sockets import RawServer, response
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+def test_the_readmes_example_runs_as_a_script():
+    script, _ = blocks(PAGES[0], "python")
+    done = subprocess.run(
+        [sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True
+    )
+    assert ("Booked" in done.stdout, done.stderr) == (True, "")
+
+
+async def test_the_readmes_blocking_example_runs_as_a_script():
+    async with demo_server(speed=100) as url:
+        script = f"url = {url!r}\n" + blocks(PAGES[0], "python")[1]
+        command = [sys.executable, "-X", "dev", "-c", script]
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    assert ("cheapest" in done.stdout, done.stderr) == (True, "")
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda page: page.stem
+)
+async def test_a_pages_examples_run(page, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    async with demo_server(speed=100) as url:
+        scope = {"url": url, "__name__": __name__}
+        for block in blocks(page, "python"):
+            result = eval(compile(block, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), scope)
+            if inspect.isawaitable(result):
+                await result
+    assert caplog.text == ""
+
+
+async def test_the_command_line_examples_run(tmp_path):
+    script = "".join(blocks(ROOT / "docs" / "cli.md", "sh"))
+    command = ["sh", "-ec", f'rxaisdk() {{ "$0" -m rxaisdk "$@"; }}\n{script}', sys.executable]
+    async with demo_server(speed=100) as url:
+        options = {"cwd": tmp_path, "env": os.environ | {"URL": url}, "input": b""}
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **options)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+            ]
+
+
+async def test_the_recipes_for_use_completion_and_use_object_work():
+    scope = {"rxaisdk": rxaisdk, "ai": rxaisdk.operators, "HttpChatTransport": HttpChatTransport}
+    for block in blocks(ROOT / "docs" / "operators.md", "python")[-2:]:
+        exec(block, scope)
+    plain = response(b'{"city": "Oslo"}', headers={"content-type": "text/plain"})
+    async with RawServer.answering(response(), plain) as server:
+        assert await scope["complete"](server.url, "Hi") == "Fine"
+        assert [each async for each in scope["objects"](server.url, [1])] == [{"city": "Oslo"}]
+    assert [request.body for request in server.requests] == [b'{"prompt":"Hi"}', b"[1]"]

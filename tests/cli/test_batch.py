@@ -13,9 +13,8 @@ import pytest
 from aiohttp import web
 
 from rxaisdk import load_messages
-from rxaisdk.cli import main
 
-from ..support.cli import COMMAND, run, terminal
+from ..support.cli import COMMAND, run, run_process, terminal
 from ..support.streams import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, USER, call, reply, sse
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, locks and modes")
@@ -71,13 +70,13 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def batch(route, tmp_path, capsys):
-    """Save `content` as the prompts, and run the command in this process."""
+def batch(route, tmp_path):
+    """Save `content` as the prompts, and run the command."""
 
     async def batch(content, *options, name="prompts.txt", url=None):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         words = ["batch", url or route.url, name, "--out", "out.jsonl", *options]
-        return (await asyncio.to_thread(main, words), *capsys.readouterr())
+        return await run(*words)
 
     return batch
 
@@ -298,7 +297,7 @@ async def test_a_full_disk_stops_the_batch_and_leaves_whole_lines(batch, route, 
 
     (tmp_path / "prompts.txt").write_text(prompts := "".join(f"{n}\n" for n in range(100)))
     words = "batch", route.url, "prompts.txt", "--out", out, "--concurrency", 2
-    status, _, error = await run(
+    status, _, error = await run_process(
         *words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
     )
     kept = [line["prompt"] for line in lines_of(out)]

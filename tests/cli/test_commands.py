@@ -1,4 +1,4 @@
-"""The command line, as a subprocess: in pipes, and at a real pseudo-terminal."""
+"""The commands: in this process, in pipes, and at a real pseudo-terminal."""
 
 import asyncio
 import json

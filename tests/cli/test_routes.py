@@ -10,7 +10,7 @@ from aiohttp import web
 
 from rxaisdk import load_messages, read_message
 
-from ..support.cli import run, terminal
+from ..support.cli import run, run_process, terminal
 from ..support.sockets import RawServer, chunked, head, response, serving, tls
 from ..support.streams import (
     ANSWERED,
@@ -253,7 +253,7 @@ async def test_a_save_that_fails_is_told_and_leaves_the_last_one_whole(tmp_path)
         command = ["chat", server.url, "Hi", "--transcript"]
         status, _, err = await run(*command, tmp_path / "none" / "t.json")
         assert (status, "cannot write" in err, server.requests) == (2, True, [])
-        status, _, err = await run(*command, path, preexec_fn=small_disk)
+        status, _, err = await run_process(*command, path, preexec_fn=small_disk)
     assert (status, err) == (2, f"rxaisdk chat: cannot write {path}: File too large\n")
     assert [message.text for message in load_messages(path.read_text())] == ["Hi"]
     assert os.listdir(tmp_path) == ["t.json"]

@@ -1,17 +1,73 @@
-"""Running the command line: in pipes, and at a real pseudo-terminal."""
+"""Running the command line: in this process, in one of its own, and at a real pseudo-terminal."""
 
 import asyncio
+import io
+import logging
 import os
+import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+import threading
+from contextlib import asynccontextmanager, contextmanager
+from unittest.mock import patch
 
 import pytest
+
+from rxaisdk.cli import main
 
 COMMAND = [sys.executable, "-m", "rxaisdk"]
 
 
-async def run(*arguments, stdin=b"", **options):
+async def run(*arguments, stdin=b""):
+    """The status, stdout and stderr of a command. It has a thread, so the test's servers go on.
+
+    The standard streams are the whole process's: run one command at a time.
+    """
+    given = io.TextIOWrapper(io.BytesIO(stdin), "utf-8")
+    out = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+    err = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace", write_through=True)
+    with (
+        patch.multiple(sys, stdin=given, stdout=out, stderr=err),
+        patch.dict(os.environ, COLUMNS="80"),
+        _logging_to(err),
+        _no_signal_handlers(),
+    ):
+        status = await asyncio.to_thread(_status_of, list(map(str, arguments)))
+    return _result(status, out.buffer.getvalue(), err.buffer.getvalue())
+
+
+def _no_signal_handlers():
+    """rxaisdk/cli/host.py sets a handler for Ctrl-C, which only the main thread may do."""
+    return patch.object(signal, "signal")
+
+
+@contextmanager
+def _logging_to(stream):
+    """Show what the command logs, as Python would if pytest's handlers did not take it."""
+    handler, ours = logging.StreamHandler(stream), threading.get_ident()
+    handler.setLevel(logging.WARNING)
+    handler.addFilter(lambda record: record.thread != ours)
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+
+
+def _status_of(words):
+    try:
+        return main(words)
+    except SystemExit as ending:
+        return ending.code or 0
+
+
+def _result(status, out, err):
+    assert b"Traceback" not in err
+    return status, out.decode(), err.decode()
+
+
+async def run_process(*arguments, stdin=b"", **options):
+    """As `run`, in a process of its own. The options are those of `subprocess.run`."""
     done = await asyncio.to_thread(
         subprocess.run,
         [*COMMAND, *map(str, arguments)],
@@ -19,8 +75,7 @@ async def run(*arguments, stdin=b"", **options):
         capture_output=True,
         **options,
     )
-    assert b"Traceback" not in done.stderr
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    return _result(done.returncode, done.stdout, done.stderr)
 
 
 class Screen:

@@ -1,9 +1,11 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from . import node as node_tools
+from .support.browser import CHROMIUM, chromium
 
 settings.register_profile(
     "seeded",
@@ -15,12 +17,33 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name in {"node", "browser"}.intersection(item.fixturenames):
+            item.add_marker(name)
+        if not CHROMIUM and item.get_closest_marker("browser"):
+            item.add_marker(pytest.mark.skip(reason="needs chromium on PATH"))
+
+
+def pytest_collection_finish():
+    """Spare each `gc.collect()` in a test a walk through all that has been imported."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def node():
     if not node_tools.is_available():
         refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         refuse("this test runs the real `ai` package, and needs node and npm on PATH")
     return node_tools
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -246,6 +246,7 @@ async def test_a_subscriber_that_raises_ends_the_batch_with_its_error():
     assert (type(await failed), len(transport.requests)) == (ZeroDivisionError, 2)
 
 
+@pytest.mark.process
 def test_a_script_that_leaves_early_leaves_nothing_open():
     script = """
 import asyncio, itertools

@@ -598,6 +598,7 @@ def test_it_has_all_that_the_controller_has_with_the_same_parameters():
         assert all(getattr(cls, name).__doc__ for name in public(cls))
 
 
+@pytest.mark.process
 def test_a_users_type_checker_sees_the_controllers_parameters():
     command = [sys.executable, "-m", "mypy", "--strict", "tests/blocking/typing_checks.py"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -8,12 +8,12 @@ import sys
 import textwrap
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from rxaisdk.blocking import in_background
 from rxaisdk.testing import demo_server
+
+pytestmark = pytest.mark.process
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = """
@@ -203,6 +203,9 @@ def test_a_child_leaves_the_parents_open_stream_alone(start):
 
 
 def test_it_works_in_a_jupyter_kernel():
+    import nbformat
+    from nbclient import NotebookClient
+
     cell = """
         from rxaisdk.blocking import BlockingChat, in_background
         from rxaisdk.testing import demo_server

@@ -103,6 +103,7 @@ async def started(*arguments):
         await process.communicate()
 
 
+@pytest.mark.process
 @posix
 async def test_200_prompts_through_a_real_route_with_a_kill_halfway(node, tmp_path, out):
     prompts = tmp_path / "prompts.jsonl"
@@ -270,6 +271,7 @@ async def test_a_stored_file_of_format_1_is_taken_up(batch, route, out):
     assert (status, json.loads(printed)["earlier"], route.bodies) == (0, 1, [])
 
 
+@pytest.mark.process
 @posix
 async def test_a_second_batch_is_kept_out_and_ctrl_c_keeps_what_has_ended(
     batch, route, out, tmp_path
@@ -291,6 +293,7 @@ async def test_a_second_batch_is_kept_out_and_ctrl_c_keeps_what_has_ended(
     assert (route.prompts, len(lines_of(out))) == (["a", "b", "hold", "hold"], 3)
 
 
+@pytest.mark.process
 @posix
 async def test_a_full_disk_stops_the_batch_and_leaves_whole_lines(batch, route, out, tmp_path):
     import resource
@@ -327,6 +330,7 @@ async def test_failures_are_counted_by_cause_in_a_table_of_bounded_size(batch):
     assert len(failures) == 21
 
 
+@pytest.mark.process
 async def test_a_terminal_gets_a_bar_and_then_a_table_in_which_server_text_stays_text(
     route, tmp_path
 ):

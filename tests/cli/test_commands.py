@@ -67,6 +67,7 @@ async def test_the_demo_denies_with_no_terminal_unless_told(flags, ending):
     assert "\x1b" not in out
 
 
+@pytest.mark.process
 async def test_the_demo_asks_at_a_terminal():
     async with terminal("demo", "--speed", "20") as screen:
         await screen.expect("Approve? [y/N]")
@@ -101,6 +102,7 @@ async def test_a_failed_turn_exits_1_and_keeps_its_text():
     assert (status, out, "was lost" in err) == (1, "Half\n", True)
 
 
+@pytest.mark.process
 async def test_ctrl_c_stops_the_turn_and_the_chat_goes_on():
     async with RawServer.answering(
         head() + chunked(sse(delta("Half")), end=False), keep_open=True
@@ -120,6 +122,7 @@ async def test_ctrl_c_stops_the_turn_and_the_chat_goes_on():
     assert len(json.loads(server.requests[1].body)["messages"]) == 3
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("command", [["replay"], ["replay", "--events"], ["check"]])
 async def test_control_characters_never_reach_the_terminal(tmp_path, command):
     (tmp_path / "r").write_bytes(HOSTILE)
@@ -166,6 +169,7 @@ async def test_help_has_examples():
         assert "examples:\n  rxaisdk " in (await run(*command, "--help"))[1]
 
 
+@pytest.mark.process
 def test_a_reader_that_leaves_causes_no_traceback():
     command = [*COMMAND, "replay", SAMPLE, "--speed", "5"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -174,6 +178,7 @@ def test_a_reader_that_leaves_causes_no_traceback():
         assert process.stderr.read() == b""
 
 
+@pytest.mark.process
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is full")
 async def test_a_full_disk_stops_each_command_with_one_line():
     endless = head() + chunked(sse(*text("Half")), end=False)
@@ -193,6 +198,7 @@ async def test_a_full_disk_stops_each_command_with_one_line():
             assert (done.returncode, done.stderr.removeprefix(b"Fine\n")) == (2, line), arguments
 
 
+@pytest.mark.process
 def test_the_overview_loads_no_command():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
     loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()

@@ -15,6 +15,7 @@ CHROME = (DATA / "chrome-copy-as-curl.txt").read_text("utf-8")
 POST = "curl http://127.0.0.1/chat -d '{}'"
 
 
+@pytest.mark.process
 @pytest.mark.skipif(not shutil.which("bash"), reason="bash is the oracle")
 @pytest.mark.parametrize(
     "words",

@@ -101,6 +101,7 @@ async def test_the_same_route_is_reached_by_hand_and_an_id_names_the_chat(chatbo
     assert (status, "differ" in err) == (2, True)
 
 
+@pytest.mark.process
 async def test_cookies_last_for_the_run(chatbot):
     async with terminal("chat", "--curl", chatbot.copied) as screen:
         for wanted, keys in [("> ", "One\n"), ("\n> ", "Two\n"), ("One+Two", ""), ("> ", "\x04")]:
@@ -160,6 +161,7 @@ async def test_the_header_is_checked_only_when_asked(flags, status):
         assert (await run("chat", it.url, "Hi", *flags))[0] == status
 
 
+@pytest.mark.process
 async def test_a_websocket_is_kept_alive_while_the_user_thinks():
     sockets, ponged = [], asyncio.Event()
 
@@ -243,6 +245,7 @@ async def test_a_transcript_that_cannot_be_used_is_left_alone(tmp_path, content,
     assert (status, problem in err, path.read_text(), server.requests) == (2, True, content, [])
 
 
+@pytest.mark.process
 async def test_a_save_that_fails_is_told_and_leaves_the_last_one_whole(tmp_path):
     resource, path = pytest.importorskip("resource"), tmp_path / "t.json"
 

@@ -69,6 +69,7 @@ async def record(path, *turns):
     return path
 
 
+@pytest.mark.process
 async def test_a_recording_answers_use_chat_in_many_chats_and_over_again(node, tmp_path):
     named = sse(start("always"))  # Its id is cut in two, as a read may cut it.
     asking, second = [named[:-8], named[-8:], *ASKING[1:]], [start("two"), *reply("Two")[1:]]
@@ -84,6 +85,7 @@ async def test_a_recording_answers_use_chat_in_many_chats_and_over_again(node, t
     assert (server.status, server.output.count("> Pay again")) == (0, 2)
 
 
+@pytest.mark.process
 async def test_a_reloaded_page_begins_again_and_a_skipped_approval_is_passed_over(tmp_path):
     path = await record(tmp_path / "r.jsonl", ASKING, ANSWERED, reply("Two"))
     async with serving(path, end=signal.SIGTERM) as server:
@@ -97,6 +99,7 @@ async def test_a_reloaded_page_begins_again_and_a_skipped_approval_is_passed_ove
     assert server.status == 0
 
 
+@pytest.mark.process
 async def test_a_recording_keeps_its_pace(tmp_path):
     async def slow():
         yield START
@@ -110,6 +113,7 @@ async def test_a_recording_keeps_its_pace(tmp_path):
         assert clock() - began > 0.29
 
 
+@pytest.mark.process
 async def test_a_browsers_capture_plays():
     path = DATA / "inputs" / "har-chrome.har"
     first = Recording.load(path).exchanges[0]
@@ -118,6 +122,7 @@ async def test_a_browsers_capture_plays():
     assert snapshot.reply.parts == read_message(first.body).parts
 
 
+@pytest.mark.process
 async def test_a_route_is_shown_checked_and_recorded_and_its_bytes_are_not_mended(tmp_path):
     sloppy, path = sse(START, delta("Hello \x1b[2J"), FINISH), tmp_path / "r.jsonl"
     given = "-H", "Authorization: Bearer 0123456789", "--body", '{"model": "small"}'
@@ -139,6 +144,7 @@ async def test_a_route_is_shown_checked_and_recorded_and_its_bytes_are_not_mende
     assert [each.body for each in Recording.load(path).exchanges] == [sloppy, b"Slow down"]
 
 
+@pytest.mark.process
 async def test_a_stop_closes_the_backend_and_is_no_finding():
     async def handle(request, writer):
         writer.write(head() + chunked(sse(START, *text("So far")[:-1]), end=False))
@@ -154,6 +160,7 @@ async def test_a_stop_closes_the_backend_and_is_no_finding():
     assert "0 errors, 0 warnings" in server.output
 
 
+@pytest.mark.process
 async def test_an_origin_can_be_let_in_and_its_turn_is_shown_in_order():
     async with demo_server(speed=math.inf) as url:
         async with serving(url, "--origin", "https://app.example") as server:
@@ -185,6 +192,7 @@ async def test_a_busy_port_costs_no_file(tmp_path):
     assert (status, "cannot listen on port" in error, list(tmp_path.iterdir())) == (2, True, [])
 
 
+@pytest.mark.process
 async def test_a_page_that_posts_its_last_message_alone_is_recorded_whole(tmp_path):
     async def converse(transport):
         chat = ChatController(transport)

@@ -19,6 +19,9 @@ from rxaisdk.transports import HttpChatTransport, TextStreamChatTransport
 from ..support.asgi import under_uvicorn
 from ..support.streams import calls
 
+# Fixtures that are looked up by name, so that their need of Node does not show.
+NODE_SERVERS = [pytest.param(name, marks=pytest.mark.node) for name in ("ai7", "ai6")]
+
 
 def pydantic_app():
     async def model(messages, info):
@@ -59,7 +62,7 @@ def ai6(node):
         yield url
 
 
-@pytest.fixture(params=["ai7", "ai6", "pydantic-ai"])
+@pytest.fixture(params=[*NODE_SERVERS, "pydantic-ai"])
 def node_url(request):
     return None if request.param == "pydantic-ai" else request.getfixturevalue(request.param)
 
@@ -117,7 +120,7 @@ async def test_a_message_after_a_stop_in_the_middle_of_a_call_is_accepted(chat):
     assert (await chat.send_text("again")).raise_for_error().messages[-1].text.startswith("Saw ")
 
 
-@pytest.mark.parametrize("server", ["ai7", "ai6"])
+@pytest.mark.parametrize("server", NODE_SERVERS)
 def test_a_client_tools_output_reaches_the_model(request, server):
     transport = HttpChatTransport(request.getfixturevalue(server))
     by_hand = ChatController(transport)
@@ -150,6 +153,7 @@ print(done.raise_for_error().messages[-1].text)
 """
 
 
+@pytest.mark.process
 def test_a_transcript_saved_at_an_approval_completes_in_a_new_process(ai7):
     snapshot = asyncio.run(ChatController(HttpChatTransport(ai7)).send_text("pay"))
     saved = json.dumps([message.to_json() for message in snapshot.messages])

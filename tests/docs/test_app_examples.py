@@ -22,7 +22,7 @@ from rxaisdk.blocking import in_background
 from rxaisdk.relay import serve
 from rxaisdk.testing import ScriptedTransport, demo_server
 
-from ..support.browser import chromium, eventually, needs_chromium
+from ..support.browser import chromium, eventually
 from ..support.streams import ANSWERED, ASKING, START, delta, reply
 
 ROOT = Path(__file__).parents[2]
@@ -140,7 +140,8 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@needs_chromium
+@pytest.mark.process
+@pytest.mark.browser
 def test_nicegui_streams_asks_and_survives_a_restart(against, unused_tcp_port):
     def visit(url):
         page.goto(url)
@@ -200,6 +201,7 @@ def stored_states(chat_id):
     return [call.state for call in load_messages(stored)[-1].tool_calls("book_train")]
 
 
+@pytest.mark.process
 def test_the_bot_answers_two_approvals_from_two_processes(against):
     with against(demo_server(speed=math.inf)):
         out, back = answer_of(start_bot("ada", "say", "Book a return trip"))["waiting"]
@@ -211,6 +213,7 @@ def test_the_bot_answers_two_approvals_from_two_processes(against):
     assert stored_states("ada") == ["output-available", "output-denied"]
 
 
+@pytest.mark.process
 def test_the_bot_loses_neither_of_two_answers_that_come_at_once(against):
     with against(demo_server(speed=math.inf)):
         waiting = answer_of(start_bot("ada", "say", "Book a return trip"))["waiting"]
@@ -219,6 +222,7 @@ def test_the_bot_loses_neither_of_two_answers_that_come_at_once(against):
     assert stored_states("ada") == ["output-available"] * 2
 
 
+@pytest.mark.process
 def test_the_bot_does_not_ask_again_after_a_failure(against):
     transport = ScriptedTransport([ASKING, [b""], ANSWERED])
     with against(serve(transport)):
@@ -227,6 +231,7 @@ def test_the_bot_does_not_ask_again_after_a_failure(against):
         assert answer_of(start_bot("ada", "retry")) == {"reply": "Done", "waiting": {}}
 
 
+@pytest.mark.process
 def test_the_bot_keeps_others_out_between_its_saves(against):
     def answer(request):
         with closing(sqlite3.connect("chats.db", timeout=0)) as db:

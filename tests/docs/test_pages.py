@@ -27,6 +27,7 @@ def blocks(page, language):
     )
 
 
+@pytest.mark.process
 def test_the_readmes_example_runs_as_a_script():
     script, _ = blocks(PAGES[0], "python")
     done = subprocess.run(
@@ -35,6 +36,7 @@ def test_the_readmes_example_runs_as_a_script():
     assert ("Booked" in done.stdout, done.stderr) == (True, "")
 
 
+@pytest.mark.process
 async def test_the_readmes_blocking_example_runs_as_a_script():
     async with demo_server(speed=100) as url:
         script = f"url = {url!r}\n" + blocks(PAGES[0], "python")[1]
@@ -57,6 +59,7 @@ async def test_a_pages_examples_run(page, tmp_path, monkeypatch, caplog):
     assert caplog.text == ""
 
 
+@pytest.mark.process
 async def test_the_command_line_examples_run(tmp_path):
     script = "".join(blocks(ROOT / "docs" / "cli.md", "sh"))
     command = ["sh", "-ec", f'rxaisdk() {{ "$0" -m rxaisdk "$@"; }}\n{script}', sys.executable]

@@ -30,6 +30,7 @@ SUBPACKAGES = [
 MODULES = ["rxaisdk", *(f"rxaisdk.{name}" for name in SUBPACKAGES)]
 
 
+@pytest.mark.process
 def test_a_users_type_checker_sees_the_right_types():
     command = [sys.executable, "-m", "mypy", "--strict", "tests/docs/typing_checks.py"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -82,6 +83,7 @@ def test_only_the_protocol_touches_a_snapshots_private_fields():
     assert touches == []
 
 
+@pytest.mark.process
 def test_the_documented_command_builds_a_reference_of_every_name(tmp_path):
     manual = (ROOT / "docs" / "development.md").read_text("utf-8")
     words = next(line for line in manual.splitlines() if line.startswith("pdoc ")).split()

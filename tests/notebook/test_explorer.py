@@ -9,7 +9,7 @@ from rxaisdk import TextDeltaEvent
 from rxaisdk.notebook import explore
 from rxaisdk.recording import Exchange, Recording, RecordingError
 
-from ..support.browser import chromium, jupyter, needs_chromium
+from ..support.browser import jupyter
 from ..support.streams import (
     DATA,
     FINISH,
@@ -83,10 +83,10 @@ def test_it_opens_at_the_first_error():
 
 
 @pytest.fixture(scope="module")
-def notebook(tmp_path_factory):
-    with chromium() as browser, jupyter(browser, tmp_path_factory.mktemp("jupyter")) as server:
+def notebook(browser, tmp_path_factory):
+    with jupyter(browser, tmp_path_factory.mktemp("jupyter")) as server:
         with server.open("", width=1600) as notebook:
-            notebook.python("from tests.test_explorer import *")
+            notebook.python("from tests.notebook.test_explorer import *")
             yield notebook
 
 
@@ -109,7 +109,6 @@ class Page:
         expect(self.detail.locator("b").first).to_have_text(f"Response 1, event {number}")
 
 
-@needs_chromium
 def test_the_table_the_transcript_and_the_event_are_linked(notebook):
     page = Page(notebook)
     run = page.rows.filter(has_text="One two three four")
@@ -132,7 +131,6 @@ def test_the_table_the_transcript_and_the_event_are_linked(notebook):
     expect(page.table.get_by_role("option", selected=True)).to_contain_text("+2.1 s tool-output")
 
 
-@needs_chromium
 def test_findings_stand_at_their_events_and_all_text_is_inert(notebook):
     page = Page(notebook)
     page.expect_event(12)
@@ -146,7 +144,6 @@ def test_findings_stand_at_their_events_and_all_text_is_inert(notebook):
     expect(page.root.locator("img")).to_have_count(0)
 
 
-@needs_chromium
 def test_filtering_by_keyboard(notebook):
     page = Page(notebook)
     page.root.get_by_label("Type").focus()
@@ -163,7 +160,6 @@ def test_filtering_by_keyboard(notebook):
     expect(page.table).to_have_text("No event matches.")
 
 
-@needs_chromium
 def test_scrubbing_and_playing_also_while_a_cell_runs(notebook):
     page = Page(notebook)
     width = page.timeline.bounding_box()["width"]
@@ -180,7 +176,6 @@ def test_scrubbing_and_playing_also_while_a_cell_runs(notebook):
     expect(page.root.get_by_role("button", name="Play")).to_be_visible()
 
 
-@needs_chromium
 def test_a_page_gets_only_the_events_that_it_shows(notebook):
     page = Page(notebook, "huge()")
     assert page.rows.count() < 100

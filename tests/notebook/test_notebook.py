@@ -8,11 +8,8 @@ from html.parser import HTMLParser
 from itertools import combinations
 from pathlib import Path
 
-import nbformat
 import pytest
 from IPython.display import HTML
-from jupyter_client.manager import start_new_kernel
-from nbclient import NotebookClient
 
 from rxaisdk import ChatController, ChatSnapshot, TextUIPart, UIMessage, read_message
 from rxaisdk.notebook import ChatWidget, show, timeline
@@ -185,8 +182,12 @@ def test_the_timeline_has_a_lane_for_each_request_and_part():
     )
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_is_committed_with_its_outputs(path):
+    import nbformat
+    from nbclient import NotebookClient
+
     def kinds(notebook):
         return [
             {out.get("name", out.output_type) for out in cell.get("outputs", [])}
@@ -209,7 +210,10 @@ chat = ChatController(HttpChatTransport(await server.__aenter__()))
 """
 
 
+@pytest.mark.process
 def test_live_updates_in_place_and_an_interrupted_cell_leaves_the_chat_usable():
+    from jupyter_client.manager import start_new_kernel
+
     manager, client = start_new_kernel()
     try:
 

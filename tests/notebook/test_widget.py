@@ -4,13 +4,10 @@ import base64
 import re
 import socket
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from ..support.browser import chromium, eventually, jupyter, needs_chromium, process
-
-pytestmark = needs_chromium
+from ..support.browser import eventually, jupyter, process
 
 NEW_CHAT = """
 from rxaisdk import ChatController
@@ -30,12 +27,6 @@ from rxaisdk.transports import HttpChatTransport
 server = demo_server()
 chat = ChatController(HttpChatTransport(await server.__aenter__()))
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -321,6 +312,8 @@ def test_model_text_is_inert_and_long_values_can_be_read(chat):
 
 
 def test_a_reloaded_page_and_a_saved_notebook_have_the_transcript(server):
+    import nbformat
+
     with server.open(NEW_CHAT) as notebook:
         chat = Chat(notebook)
         chat.send("Hello")

@@ -237,6 +237,7 @@ for opening, piece in (b"data: ", b"x" * 2**16), (b"", b":" + b"x" * 2**20 + b"\
 """
 
 
+@pytest.mark.process
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an enforced RLIMIT_AS")
 def test_endless_input_is_refused_under_a_memory_cap():
     printed = subprocess.run(

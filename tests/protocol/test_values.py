@@ -322,6 +322,7 @@ def test_an_attachment_has_its_name_but_not_its_folder(tmp_path):
     )
 
 
+@pytest.mark.process
 def test_importing_the_package_loads_no_network_terminal_or_notebook_library():
     script = "import sys, rxaisdk, rxaisdk.operators; print(*sys.modules)"
     loaded = subprocess.run(

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import unicodedata
 
 import pytest
@@ -16,6 +15,7 @@ from rxaisdk import ChatController, ChatHttpError, read_message
 from rxaisdk.recording import Recording, RecordingError, ReplayTransport
 from rxaisdk.testing import check_stream
 
+from ..support.browser import CHROMIUM
 from ..support.har import INPUTS, TEXT, entry, final, har, said, turn, user
 from ..support.streams import (
     ANSWERED,
@@ -97,7 +97,6 @@ def test_garbled_text_is_mended_after_an_editor_has_split_its_accents():
     assert texts(final(Recording.from_bytes(content))) == ["Hi", TEXT]
 
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PAGE = """async () => {
   for (const id of ["first", "stopped", "labelled"]) {
     const stop = new AbortController();
@@ -110,7 +109,7 @@ PAGE = """async () => {
 }"""
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+@pytest.mark.browser
 async def test_the_hars_that_playwright_writes(tmp_path):
     words, is_over = TEXT + "丁", asyncio.Event()
 

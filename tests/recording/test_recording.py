@@ -132,6 +132,7 @@ asyncio.run(chat.send_text("Hi"))
 """
 
 
+@pytest.mark.process
 def test_a_killed_process_leaves_a_file_that_loads(path):
     assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == 9
     for content, kept in (path.read_bytes(), "ab"), (path.read_bytes()[:-9], "a"):

@@ -20,7 +20,7 @@ from rxaisdk.relay import Relay, serve
 from rxaisdk.testing import ScriptedTransport
 from rxaisdk.transports import HttpChatTransport
 
-from ..support.browser import chromium, needs_chromium
+from ..support.browser import chromium
 from ..support.relay import redact, use_chat
 from ..support.sockets import RawServer, response, serving
 from ..support.streams import (
@@ -220,7 +220,7 @@ POST_FROM_A_PAGE = """async ([url, body]) => {
 }"""
 
 
-@needs_chromium
+@pytest.mark.browser
 async def test_a_browser_lets_a_loopback_page_in_and_a_sandboxed_one_gets_nothing():
     async def pages(request):
         # A sandbox gives a page an origin that is no site's, with no name to look up.

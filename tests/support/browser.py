@@ -14,12 +14,7 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import nbformat
-import pytest
-from playwright.sync_api import expect, sync_playwright
-
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 ROUND_TRIP = 0.12
 
 _OFFLINE = ["quic", "background-networking", "component-update", "sync"]
@@ -32,6 +27,8 @@ _names = count()
 
 @contextmanager
 def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
     expect.set_options(timeout=60_000)
     flags = [f"--disable-{name}" for name in _OFFLINE]
     with sync_playwright() as playwright:
@@ -116,6 +113,8 @@ class Jupyter:
     @contextmanager
     def open(self, content, *, app=None, width=1300):
         """Open a notebook, or a new one with `content` as its first cell."""
+        import nbformat
+
         path = self.folder / f"{next(_names)}.ipynb"
         if isinstance(content, str):
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}

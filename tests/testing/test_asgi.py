@@ -197,6 +197,7 @@ async def test_an_endless_app_waits_for_a_slow_reader():
     assert len(sent) < 100
 
 
+@pytest.mark.process
 def test_it_does_without_aiohttp():
     script = "import sys; from rxaisdk.testing import AsgiTransport; exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -191,6 +191,7 @@ loop.close()
 """
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("kind", ["HttpChatTransport", "WebSocketChatTransport"])
 @pytest.mark.parametrize(
     ("script", "names"),

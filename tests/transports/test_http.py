@@ -119,6 +119,7 @@ for text in "12":
 """
 
 
+@pytest.mark.process
 async def test_asyncio_run_twice_leaves_nothing_unclosed():
     async with RawServer.answering(
         head() + chunked(sse(delta("Stop")), end=False), keep_open=True

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from . import node as node_tools
 from .support.browser import CHROMIUM, chromium
+from .support.clock import hasten_silence
 
 settings.register_profile(
     "seeded",
@@ -26,10 +27,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs chromium on PATH"))
 
 
-def pytest_collection_finish():
-    """Spare each `gc.collect()` in a test a walk through all that has been imported."""
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector, now and in the tests, its walks through all that is imported."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +51,11 @@ def node():
 def browser():
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture
+async def quick_silence(monkeypatch):
+    hasten_silence(monkeypatch)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -59,6 +59,8 @@ class Races(RuleBasedStateMachine):
         self.complaints = Complaints()
         for name in "rxaisdk", "asyncio":
             logging.getLogger(name).addHandler(self.complaints)
+        # Or pytest would format a traceback for each snapshot, from the subscriber that raises.
+        logging.getLogger("rxaisdk").propagate = False
         self.finishes, self.snapshots, self.runs = [], [], []
         self.chat = ChatController(
             self.wire,
@@ -84,6 +86,8 @@ class Races(RuleBasedStateMachine):
             for _ in range(ticks):
                 await asyncio.sleep(0)
                 assert len(self.wire.open) <= 1
+                if self.loop.is_idle():
+                    break
 
         self.loop.run_until_complete(main())
 
@@ -281,6 +285,7 @@ class Races(RuleBasedStateMachine):
         finally:
             for name in "rxaisdk", "asyncio":
                 logging.getLogger(name).removeHandler(self.complaints)
+            logging.getLogger("rxaisdk").propagate = True
             self.loop.close()
 
 

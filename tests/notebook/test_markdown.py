@@ -54,8 +54,9 @@ def uncut(text):
 def test_a_long_block_shows_as_it_would_uncut_going_on_and_back(name):
     text, prose = long_block(name, 6000) + "\n\nThe end", Prose()
     ends = range(0, len(text), 431)
+    expected = {end: uncut(text[:end]) for end in [*ends, len(text)]}
     for end in [*ends, len(text), *reversed(ends)]:
-        assert outline(to_html(prose.render(text[:end], is_final=False))) == uncut(text[:end])
+        assert outline(to_html(prose.render(text[:end], is_final=False))) == expected[end]
 
 
 @pytest.mark.parametrize("seed", range(40))

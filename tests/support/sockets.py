@@ -57,7 +57,8 @@ class RawServer:
         return cls(handle)
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        # A connection that overflows the backlog waits a second to try again.
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=256)
         self.origin = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         self.url = f"{self.origin}/chat"
         return self

@@ -165,6 +165,10 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._now
 
+    def is_idle(self):
+        """Whether nothing but the calling task is left to run, now or later."""
+        return not (self._ready or self._scheduled)
+
 
 def run_in_virtual_time(coroutine):
     """The coroutine's result, and the seconds that it took."""

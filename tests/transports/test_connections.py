@@ -96,6 +96,7 @@ def test_a_tls_close_behind_a_slow_reader_loses_nothing(loop, is_zipped):
     assert pytest.importorskip(loop).run(main()) == body
 
 
+@pytest.mark.usefixtures("quick_silence")
 async def test_a_slow_reader_holds_the_server_back_and_is_no_silence():
     is_held_back, written = asyncio.Event(), []
 
@@ -139,6 +140,7 @@ async def test_a_large_request_arrives_whole():
 
 
 @pytest.mark.parametrize("idle_timeout", [0.3, None])
+@pytest.mark.usefixtures("quick_silence")
 async def test_a_server_that_reads_nothing_holds_up_neither_the_timeout_nor_a_stop(idle_timeout):
     with deaf_listener() as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"

@@ -169,6 +169,7 @@ async def test_a_large_burst_before_a_cut_is_all_kept():
 
 
 @pytest.mark.parametrize("sent", [b"", head() + chunked(sse(delta("a")), end=False)])
+@pytest.mark.usefixtures("quick_silence")
 async def test_silence_ends_at_the_idle_timeout(sent):
     snapshot = await fail_then_recover(sent, keep_open=True, idle_timeout=0.3)
     assert isinstance(snapshot.error, ChatConnectionError)
@@ -176,6 +177,7 @@ async def test_silence_ends_at_the_idle_timeout(sent):
     assert texts(snapshot)[1:] == ["a"] * bool(sent)
 
 
+@pytest.mark.usefixtures("quick_silence")
 async def test_comments_keep_a_stream_alive_even_past_a_borrowed_sessions_total_timeout():
     async def handle(request, writer):
         writer.write(head())

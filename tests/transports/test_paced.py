@@ -76,6 +76,7 @@ async def test_a_failure_between_tokens_ends_the_turn(last, keep_open, named):
     assert snapshot.reply.text == "ab"
 
 
+@pytest.mark.usefixtures("quick_silence")
 async def test_silence_between_tokens_times_out():
     server, heard = in_step(sse(delta("a")), last=b"")
     async with server:

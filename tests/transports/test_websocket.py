@@ -224,6 +224,7 @@ async def go_deaf(socket, frame, request):
     ],
 )
 @pytest.mark.parametrize("is_secure", [False, True])
+@pytest.mark.usefixtures("quick_silence")
 async def test_a_socket_that_has_gone_silent_is_replaced(size, options, named, is_secure):
     _, server, client = tls() if is_secure else [None] * 3
     async with serving([socket_route(go_deaf)], server) as origin:
@@ -234,6 +235,7 @@ async def test_a_socket_that_has_gone_silent_is_replaced(size, options, named, i
             assert texts(await ChatController(transport).send_text("Hi")) == ["Hi", "Fine"]
 
 
+@pytest.mark.usefixtures("quick_silence")
 async def test_a_stop_ends_a_send_that_the_server_does_not_read():
     async with serving([socket_route(go_deaf)]) as origin:
         transport = WebSocketChatTransport(f"{origin}/socket", heartbeat=None, idle_timeout=None)
@@ -243,6 +245,7 @@ async def test_a_stop_ends_a_send_that_the_server_does_not_read():
             assert (await chat.send_text("x" * 20_000_000)).status == "ready"
 
 
+@pytest.mark.usefixtures("quick_silence")
 async def test_chats_that_wait_for_a_connection_share_one_attempt():
     with deaf_listener() as listener:
         url = f"ws://127.0.0.1:{listener.getsockname()[1]}/"

@@ -17,6 +17,7 @@ from rxaisdk import ApprovalDecision, ChatController, FileUIPart, ToolState, UIM
 from rxaisdk.transports import HttpChatTransport, TextStreamChatTransport
 
 from ..support.asgi import under_uvicorn
+from ..support.clock import hasten_silence
 from ..support.streams import calls
 
 # Fixtures that are looked up by name, so that their need of Node does not show.
@@ -68,10 +69,11 @@ def node_url(request):
 
 
 @pytest.fixture
-async def url(node_url):
+async def url(node_url, monkeypatch):
     if node_url:
         yield node_url
     else:
+        hasten_silence(monkeypatch)  # uvicorn sleeps as it shuts down.
         async with under_uvicorn(pydantic_app()) as url:
             yield url
 

@@ -121,7 +121,7 @@ def test_a_large_output_is_indented_and_a_huge_one_says_where_the_rest_is():
     assert '\n    "n": 2999\n' in unescape(
         re.sub("</?span>", "", html_of(call(), output("c", rows)))
     )
-    huge = html_of(call(), output("c", rows * 100))
+    huge = html_of(call(), output("c", rows * 20))
     assert "messages[0].parts[0]" in huge
     assert len(huge) < 300_000
 

@@ -17,7 +17,7 @@ from ..protocol import (
 )
 from ..protocol.internal import PROTOCOL_HEADER, TruncatedStreamError, UnreachableError
 
-# A list of what to keep, since no list of what to drop can name every kind of credential.
+# Only these headers are kept, because a list of headers to drop could miss a credential.
 _KEPT_HEADERS = {
     "content-type",
     "content-encoding",
@@ -36,7 +36,7 @@ ERROR_TYPES: dict[str, type[ChatError]] = {
     "ChatLimitError": ChatLimitError,
     "AiStreamError": AiStreamError,
 }
-"""By the names that recordings store, which outlive any renaming of a class."""
+"""The keys are stored in recordings, so they must stay the same if a class is renamed."""
 
 
 class RecordingError(ChatError, ValueError):
@@ -45,7 +45,10 @@ class RecordingError(ChatError, ValueError):
 
 @attrs.define
 class Exchange:
-    """Times are seconds since the recording began. What a capture does not tell is None."""
+    """One request and its response.
+
+    Times are seconds since the recording began. A field that a capture lacks is None.
+    """
 
     request: ChatRequest | None = None
     is_resume: bool = False
@@ -65,11 +68,16 @@ class Exchange:
     error_status: int = 0
     """The status in that error, if it is a `ChatHttpError`."""
     notes: dict[str, Any] = attrs.Factory(dict)
-    """How the chat read the response. Only a recording tells."""
+    """How the chat read the response. It is empty for a capture, which does not have this."""
     cut_short: ChatError | bool = False
     """After this response the turn was stopped (True), or failed in the client (the error)."""
     is_framed: bool = True
-    """False if the file had bare chunks, so that the SSE around them in `reads` is ours."""
+    """False if the file had bare chunks, and the SSE around them in `reads` was added on load."""
+
+    @property
+    def chat_id(self) -> str:
+        """The id of the chat that made the request, or "" if the file does not name it."""
+        return self.request.conversation_id if self.request else ""
 
     @property
     def body(self) -> bytes:
@@ -89,11 +97,24 @@ class Exchange:
         return RecordingError(text) if self.ending == "missing" else self.error_type(text)
 
 
+def group_by_chat(exchanges: Iterable[Exchange]) -> dict[str, list[Exchange]]:
+    """The exchanges of each chat by its id, with the chats in the order of their first requests."""
+    chats: dict[str, list[Exchange]] = {}
+    for exchange in exchanges:
+        chats.setdefault(exchange.chat_id, []).append(exchange)
+    return chats
+
+
+def chunk_type_pattern(*types: str) -> bytes:
+    """A regex for the `type` key of a chunk of these types, to find one without parsing a body."""
+    return rb'"type":\s*"(?:%s)"' % "|".join(types).encode()
+
+
 def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {name.lower(): content for name, content in headers if name.lower() in _KEPT_HEADERS}
 
 
-def not_read(problem: str) -> RecordingError:
+def unsupported_file(problem: str) -> RecordingError:
     return RecordingError(
         f"{problem}. The kinds of file that rxaisdk reads are its recordings, the output of curl,"
         " HAR files, and chunks as JSON Lines or a JSON array"

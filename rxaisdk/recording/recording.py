@@ -13,7 +13,7 @@ from .._util.text import excerpt
 from ..chat import ChatRequest
 from ..protocol import ChatSnapshot, UIMessage, UIStreamEvent
 from ..protocol.internal import as_messages, looks_different
-from .exchange import Exchange, RecordingError
+from .exchange import Exchange, RecordingError, group_by_chat
 from .formats import detect
 from .formats.rebuild_history import complete_requests
 from .formats.source import MAX_BYTES, Budget
@@ -99,12 +99,13 @@ class Recording:
             if exchanges and exchanges[0].request is None:
                 exchanges[0].request = ChatRequest("", history)
             return cls(exchanges)._only(chat)
-        raise RecordingError(problem)  # Out here, what had been read is freed.
+        # Raise outside `except`, so that no traceback keeps alive what was read before the error.
+        raise RecordingError(problem)
 
     @property
     def chats(self) -> tuple[str, ...]:
         """The ids of the chats in the file, in the order of their first requests."""
-        return tuple(dict.fromkeys(filter(None, map(_chat_of, self.exchanges))))
+        return tuple(filter(None, group_by_chat(self.exchanges)))
 
     def _only(self, chat: str | None) -> Self:
         if chat is None:
@@ -113,7 +114,7 @@ class Recording:
             listed = ", ".join(excerpt(each) for each in chats[:20]) + ", …" * (len(chats) > 20)
             there = f"its chats are {listed}" if chats else "it names no chat"
             raise RecordingError(f"there is no chat {excerpt(chat)!r} in this file: {there}")
-        return type(self)(tuple(each for each in self.exchanges if _chat_of(each) == chat))
+        return type(self)(tuple(each for each in self.exchanges if each.chat_id == chat))
 
     def __repr__(self) -> str:
         size = sum(len(data) for exchange in self.exchanges for _, data in exchange.reads)
@@ -134,7 +135,7 @@ class Recording:
     ) -> Observable[ChatSnapshot]:
         """The snapshots that a chat would have shown, paced as for `events`."""
         snapshots = paced_steps(self.exchanges, speed, scheduler).map(lambda step: step.snapshot)
-        return snapshots.distinct_until_changed(comparer=_look_alike)
+        return snapshots.distinct_until_changed(comparer=lambda a, b: not looks_different(a, b))
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """One row for each event: `time`, `turn`, `type`, `id`, `size` and `payload`."""
@@ -148,14 +149,6 @@ class Recording:
             if (event := step.event) and (payload := event.to_json())
         ]
         return pandas.DataFrame(rows, columns=["time", "turn", "type", "id", "size", "payload"])
-
-
-def _chat_of(exchange: Exchange) -> str:
-    return exchange.request.conversation_id if exchange.request else ""
-
-
-def _look_alike(first: ChatSnapshot, second: ChatSnapshot) -> bool:
-    return not looks_different(first, second)
 
 
 def _id_of(payload: dict[str, Any]) -> Any:

@@ -121,7 +121,9 @@ async def _run(
     running: dict[int, tuple[int, Entry]] = {}  # By the index in this run.
 
     def wanted() -> Iterator[Any]:
-        left = (pair for pair in enumerate(prompts) if not (results and results.has_good(pair[0])))
+        left = (
+            pair for pair in enumerate(prompts) if not (results and results.has_succeeded(pair[0]))
+        )
         for place, (index, entry) in enumerate(left):
             running[place] = index, entry
             yield entry["prompt"]

@@ -8,8 +8,9 @@ from ..._util.text import excerpt
 from ...protocol import ChatSnapshot
 from ...protocol.internal import dumps
 from ...recording import Exchange
+from ...recording.exchange import group_by_chat
 from ...recording.playback import PlaybackStep, play
-from ..files.recordings import add_load_arguments, by_chat, load
+from ..files.recordings import add_load_arguments, load
 from ..inputs import UsageError, name_of, speed
 from ..terminal.console import Terminal, print_error
 from ..terminal.view import TurnView
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> int:
     if len(recording.chats) < 2:
         return asyncio.run(_show(recording.exchanges, arguments.speed, out))
     statuses: list[int] = []
-    for id, exchanges in by_chat(recording).items():
+    for id, exchanges in group_by_chat(recording.exchanges).items():
         out.line_of(("\n" * bool(statuses) + f"Chat {excerpt(id) or 'with no id'}\n", "bold cyan"))
         statuses.append(asyncio.run(_show(exchanges, arguments.speed, out)))
     return max(statuses)

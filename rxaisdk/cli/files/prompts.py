@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
+from ..._util.jsonl import numbered_lines
 from ..._util.text import excerpt
 from ...batch.prompts import questions_of
 from ...protocol import ChatError
@@ -18,26 +19,29 @@ from ...protocol.internal import dumps, loads
 from ..inputs import MAX_TEXT_BYTES, UsageError, name_of, reading
 from .result_lines import OWN_KEYS, Entry, fingerprint
 
-_JSON = ".jsonl", ".ndjson", ".json"
-_TABLES = ".csv", ".tsv", ".xlsx", ".parquet"
+_JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
+_TABLE_SUFFIXES = ".csv", ".tsv", ".xlsx", ".parquet"
 _LIKE_JSON = re.compile(r'[{\[]\s*($|["{])')
-_FORM = 'write one object to a line, such as {"prompt": "Hi"}'
+_ADVICE = 'write one object to a line, such as {"prompt": "Hi"}'
 
 
 class PromptFile:
-    """All of it is checked before any is sent. It is then read again from a copy, since a pipe
-    cannot be read twice, and a file may be edited while the batch runs."""
+    """The prompts of a batch, which are all checked before any is sent.
+
+    Iterating reads them from a temporary copy, because a pipe cannot be read twice and a file
+    may be edited while the batch runs.
+    """
 
     def __init__(self, path: str) -> None:
         self.name = name_of(path)
         self.fingerprints = array("q")
         self.renamed: dict[str, str] = {}
-        """The carried keys that a result needs for itself, and what they are called instead."""
+        """The new name of each key of the input that clashes with a key of a result."""
         self.has_history = False
         """Whether a prompt has messages that get no request of their own."""
         self._copy = tempfile.SpooledTemporaryFile(2**20)  # noqa: SIM115
         try:
-            self._take_in(path)
+            self._check_and_copy(path)
         except BaseException:
             self.close()
             raise
@@ -50,17 +54,18 @@ class PromptFile:
         return map(json.loads, self._copy)
 
     def close(self) -> None:
-        with suppress(OSError):  # On a full disk it tries once more to write.
+        with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             self._copy.close()
 
-    def _take_in(self, path: str) -> None:
+    def _check_and_copy(self, path: str) -> None:
         suffix = PurePath(path).suffix.lower()
-        if suffix in _TABLES:
-            raise UsageError(f"{self.name} is a table; save it as JSON Lines: {_FORM}")
-        is_json = suffix in _JSON
+        if suffix in _TABLE_SUFFIXES:
+            raise UsageError(f"{self.name} is a table; save it as JSON Lines: {_ADVICE}")
+        is_json = suffix in _JSON_SUFFIXES
         try:
             for number, line in _lines(path):
-                # A pipe has no name to go by. In a .txt, JSON without a `prompt` is a prompt.
+                # A pipe has no suffix, so the first line decides whether this is JSON Lines. In a
+                # .txt file, JSON that has no `prompt` key is itself a prompt.
                 if not self and not is_json and _LIKE_JSON.match(line):
                     is_json = suffix != ".txt" or _is_entry(line)
                 try:
@@ -81,9 +86,9 @@ class PromptFile:
         try:
             given: Any = loads(line)
         except ValueError:
-            raise ValueError(f"{excerpt(line, 40)!r} is not JSON; {_FORM}") from None
+            raise ValueError(f"{excerpt(line, 40)!r} is not JSON; {_ADVICE}") from None
         if not isinstance(given, dict) or "prompt" not in given:
-            raise ValueError(f"{excerpt(line, 40)!r} has no `prompt`; {_FORM}")
+            raise ValueError(f"{excerpt(line, 40)!r} has no `prompt`; {_ADVICE}")
         if not isinstance(given["prompt"], str):
             questions = questions_of(given["prompt"], str)
             self.has_history |= any(question.history for question in questions)
@@ -110,20 +115,21 @@ def _is_entry(line: str) -> bool:
 
 
 def _lines(path: str) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with their numbers."""
+    """The lines that are not blank, with their numbers."""
     name = name_of(path)
     with (
         reading(path),
         io.TextIOWrapper(sys.stdin.buffer if path == "-" else open(path, "rb"), "utf-8") as file,
     ):
         try:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_BYTES), ""), 1):
+            for number, line in numbered_lines(file, MAX_TEXT_BYTES):
                 if "\0" in line:
                     raise UsageError(f"{name}, line {number}: a NUL byte; save it as UTF-8 text")
-                if len(line) == MAX_TEXT_BYTES:
+                if len(line) >= MAX_TEXT_BYTES:
                     limit = f"{MAX_TEXT_BYTES // 2**20} MiB"
                     raise UsageError(f"{name}, line {number}: it is past the limit of {limit}")
-                if text := line.lstrip("\ufeff").strip():  # Files that were joined have several.
+                # Any line can start with a byte order mark, if files were concatenated.
+                if text := line.lstrip("\ufeff").strip():
                     yield number, text
         except UnicodeError:
             raise UsageError(f"{name} is not UTF-8 text") from None

@@ -5,11 +5,13 @@ from argparse import ArgumentParser, Namespace
 
 from ..._util.text import excerpt
 from ...chat import ChatTransport
-from ...recording import Exchange, Recording, RecordingError, RecordingTransport
+from ...recording import Recording, RecordingError, RecordingTransport
+from ...recording.exchange import group_by_chat
 from ...recording.formats.source import MAX_BYTES
 from ..inputs import UsageError, name_of, reading
 from ..outputs import note
 from .transcripts import add_messages_argument
+from .writing import writing
 
 _MOST_LISTED = 50
 
@@ -20,14 +22,14 @@ def add_record_arguments(parser: ArgumentParser) -> None:
 
 
 def recorded(transport: ChatTransport, arguments: Namespace) -> ChatTransport:
+    """`transport`, wrapped in a recorder if --record is given."""
     if not arguments.record:
         return transport
-    try:
-        return RecordingTransport(transport, arguments.record, overwrite=arguments.overwrite)
-    except FileExistsError:
-        raise UsageError(f"{arguments.record} exists; pass --overwrite to replace it") from None
-    except OSError as error:
-        raise UsageError(f"cannot write {arguments.record}: {error.strerror}") from None
+    with writing(arguments.record):
+        try:
+            return RecordingTransport(transport, arguments.record, overwrite=arguments.overwrite)
+        except FileExistsError:
+            raise UsageError(f"{arguments.record} exists; pass --overwrite to replace it") from None
 
 
 def add_load_arguments(parser: ArgumentParser) -> None:
@@ -62,15 +64,8 @@ def load(path: str, arguments: Namespace) -> Recording:
     return recording
 
 
-def by_chat(recording: Recording) -> dict[str, list[Exchange]]:
-    chats: dict[str, list[Exchange]] = {}
-    for each in recording.exchanges:
-        chats.setdefault(each.request.conversation_id if each.request else "", []).append(each)
-    return chats
-
-
 def _list_chats(recording: Recording, path: str) -> None:
-    ids, chats = recording.chats, by_chat(recording)
+    ids, chats = recording.chats, group_by_chat(recording.exchanges)
     note(f"{name_of(path)} has {len(ids)} chats, and all are taken. Pick one with --chat ID:")
     for id in ids[:_MOST_LISTED]:
         count, first = len(chats[id]), chats[id][0].request

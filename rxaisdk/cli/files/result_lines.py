@@ -12,7 +12,8 @@ from ...protocol.internal import dumps
 FORMAT = 1
 _OPENING = b'{"index":'
 
-# Spelled out, since every other key of a stored line is taken for one that was carried through.
+# The keys are listed here, not derived from the row, because they are part of the stored format:
+# any other key of a line counts as copied from the prompt's input.
 OWN_KEYS = frozenset(
     [
         *("index", "text", "status", "error", "finish_reason", "tools", "pending_approvals"),
@@ -22,7 +23,7 @@ OWN_KEYS = frozenset(
 )
 
 Entry = dict[str, Any]
-"""`prompt`, and the keys that are carried through."""
+"""One prompt of the input: `prompt`, and any other keys, which are copied to its result."""
 Line = dict[str, Any]
 
 
@@ -36,13 +37,13 @@ def line_of(index: int, entry: Entry, result: BatchResult) -> Line:
 def _cause(error: ChatError | None) -> str | None:
     if isinstance(error, ChatHttpError):
         return f"HTTP {error.status_code}"
-    # The nearest class that users know by name.
+    # Name the nearest public class, since users do not know the internal subclasses.
     known = (kind for kind in type(error).__mro__ if kind.__name__.startswith(("Chat", "Ai")))
     return next(known).__name__ if error else None
 
 
 def read_line(data: bytes) -> Line:
-    """Raises `ValueError`, with the end of a sentence about the line."""
+    """Parse a result. The text of the `ValueError` that it raises is to follow "line N"."""
     try:
         line = json.loads(data)
     except (ValueError, RecursionError):
@@ -63,7 +64,7 @@ def read_line(data: bytes) -> Line:
 
 
 def is_torn(data: bytes) -> bool:
-    """Whether this is the start of a result and no more. A loss of power can add zeros to it."""
+    """Whether this is a result that was cut off. A loss of power can pad one with zeros."""
     if data.endswith(b"\n"):
         return False
     with suppress(ValueError, RecursionError):
@@ -73,6 +74,6 @@ def is_torn(data: bytes) -> bool:
 
 
 def fingerprint(line: Entry | Line) -> int:
-    """Of the prompt and the carried keys. It holds for this process only."""
+    """A hash of the prompt and the keys copied with it. It is valid only in this process."""
     entry = {key: item for key, item in line.items() if key not in OWN_KEYS}
     return hash(dumps(sorted(entry.items())))

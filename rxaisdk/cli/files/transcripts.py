@@ -6,13 +6,12 @@ import tempfile
 from argparse import _ActionsContainer
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ...protocol import ChatError, UIMessage, dump_messages, load_messages
 from ...protocol.internal import dumps
 from ..inputs import UsageError, name_of, read_bytes
-from .replacing import replacing
+from .writing import regular_file, replacing, writing
 
 MAX_TRANSCRIPT_BYTES = 256 * 2**20
 
@@ -38,38 +37,35 @@ class TranscriptFile:
     """`{"id": ..., "messages": [...]}`. An existing one keeps its other keys, or stays a list."""
 
     def __init__(self, path: str) -> None:
-        self._name, self._path = path, Path(os.path.realpath(path))  # A link stays a link.
-        if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
-            raise UsageError(f"--transcript needs a regular file, which {name_of(path)} is not")
+        self._name, self._path = path, regular_file("--transcript", path)
         content = read_bytes(path, MAX_TRANSCRIPT_BYTES) if os.path.exists(path) else b""
         stored: Any = content if content.strip() else []
-        with suppress(TypeError, ValueError, RecursionError):  # Else load_messages says why not.
+        # Text that is not one JSON value goes to `load_messages`, which reads it or says why not.
+        with suppress(TypeError, ValueError, RecursionError):
             stored = json.loads(stored)
         self.messages = _load(stored, path)
         self.is_a_list = isinstance(stored, list) and bool(stored)
-        self._rest = stored if isinstance(stored, dict) and "role" not in stored else {}
-        self.chat_id = None if self._rest.get("id") in (None, "") else str(self._rest["id"])
+        self._other_keys = stored if isinstance(stored, dict) and "role" not in stored else {}
+        self.chat_id = (
+            None if self._other_keys.get("id") in (None, "") else str(self._other_keys["id"])
+        )
         self.failure: UsageError | None = None
-        """Why the file is behind the chat, until a save succeeds."""
-        try:  # Better to fail now than with an answer that has nowhere to go.
+        """Why the latest save failed, or None if it succeeded."""
+        # Test that the file can be written, so that no reply is fetched and then lost.
+        with writing(path):
             if self._path.exists():
                 open(path, "ab").close()
             tempfile.TemporaryFile(dir=self._path.parent).close()
-        except OSError as error:
-            raise self._cannot_write(error) from None
 
     def save(self, chat_id: str, messages: Iterable[UIMessage]) -> None:
         text = dump_messages(messages)
         if not self.is_a_list:
-            rest = self._rest | ({} if self.chat_id else {"id": chat_id})
+            rest = self._other_keys | ({} if self.chat_id else {"id": chat_id})
             rest.pop("messages", None)
             text = f'{dumps(rest)[:-1]},"messages":{text}}}'
         try:
-            with replacing(self._path) as draft:
+            with writing(self._name), replacing(self._path) as draft:
                 draft.write(f"{text}\n".encode())
             self.failure = None
-        except OSError as error:
-            self.failure = self._cannot_write(error)
-
-    def _cannot_write(self, error: OSError) -> UsageError:
-        return UsageError(f"cannot write {self._name}: {error.strerror}")
+        except UsageError as error:
+            self.failure = error

@@ -1,19 +1,16 @@
 """Transcripts as apps store them."""
 
 import json
-import re
 import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..._util.jsonl import consecutive_values
 from ..._util.text import excerpt
 from ..model.errors import ChatError, ChatValueError
 from ..model.json_values import dumps
 from ..model.messages import UIMessage, as_messages
 from .older_messages import modernized
-
-_SPACE = re.compile(r"\s*")
-_decode = json.JSONDecoder().raw_decode
 
 
 def dump_messages(messages: Iterable[UIMessage]) -> str:
@@ -49,25 +46,22 @@ def read_stored_message(item: Any, taken: set[str]) -> UIMessage:
         if item.id and item.id not in taken:
             return item
         item = item.to_json()
-    elif isinstance(item, (str, bytes)):  # A row of its own, as in a Redis list.
-        item = _column(item, "it")
+    elif isinstance(item, (str, bytes)):  # A Redis list, for one, holds each message as text.
+        item = _parse_text(item, "it")
     if not isinstance(item, Mapping):
         raise ValueError(f"expected an object with `role` and `parts`, got {excerpt(dumps(item))}")
     message = dict(item)
     given = message.get("id")
     if type(given) in (int, uuid.UUID):
         given = str(given)
-    message["id"] = str(uuid.uuid4()) if given in (None, "") or _is_in(given, taken) else given
+    is_taken = isinstance(given, str) and given in taken
+    message["id"] = str(uuid.uuid4()) if given in (None, "") or is_taken else given
     if isinstance(message.get("parts"), (str, bytes)):
-        message["parts"] = _column(message["parts"] or "null", "`parts`")
+        message["parts"] = _parse_text(message["parts"] or "null", "`parts`")
     return UIMessage.from_json(modernized(message))
 
 
-def _is_in(given: Any, taken: set[str]) -> bool:
-    return isinstance(given, str) and given in taken
-
-
-def _column(text: str | bytes, name: str) -> Any:
+def _parse_text(text: str | bytes, name: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
@@ -103,14 +97,9 @@ def _is_wrapper(stored: Any) -> bool:
 
 def _values(stored: str | bytes | bytearray | memoryview) -> list[Any]:
     """The JSON values that follow each other in `stored`."""
-    values: list[Any] = []
     try:
         text = stored if isinstance(stored, str) else str(stored, "utf-8")
-        text, end = text.removeprefix("\ufeff").strip(), 0
-        while end < len(text):
-            value, end = _decode(text, end)
-            values.append(value)
-            end = space.end() if (space := _SPACE.match(text, end)) else end
+        values = list(consecutive_values(text.removeprefix("\ufeff").strip()))
     except UnicodeDecodeError as error:
         raise ChatValueError(f"the transcript is not UTF-8 text (at byte {error.start})") from None
     except ValueError as error:

@@ -6,10 +6,10 @@ from typing import Any
 from ..._util.text import excerpt
 from ...protocol import ChatError, DoneEvent, UnknownStreamEvent
 from ...protocol.internal import dumps, frame, read_event
-from ..exchange import Exchange, RecordingError, not_read
-from .source import BLOCK, JsonStream, Source
+from ..exchange import Exchange, RecordingError, unsupported_file
+from .source import BLOCK, JsonStream, Source, reporting_damage
 
-_PATIENCE = 100
+_MOST_UNKNOWN = 100
 """How many values may come before the first chunk of a known type."""
 
 
@@ -17,24 +17,18 @@ def read_chunks(source: Source) -> list[Exchange]:
     exchange, body = Exchange(is_framed=False), bytearray()
     first: Any = None
     is_known = False
-    try:
-        with source.text() as text:
-            for count, (chunk, written) in enumerate(_chunks(JsonStream(text, source.budget))):
-                first = first if count else chunk
-                is_known = is_known or _is_known(chunk)
-                if not is_known and count > _PATIENCE:
-                    break
-                # As it is written, so that a check sees what a server would have sent.
-                body += frame(written.replace("\n", " "))
-                if len(body) >= BLOCK:
-                    source.budget.keep(len(body))
-                    exchange.reads.append((0.0, bytes(body)))
-                    body.clear()
-    except (RecordingError, UnicodeDecodeError):
-        raise
-    except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise RecordingError(f"this JSON is damaged: {cause}") from None
+    with reporting_damage(lambda: "this JSON is damaged: "), source.text() as text:
+        for count, (chunk, written) in enumerate(_chunks(JsonStream(text, source.budget))):
+            first = first if count else chunk
+            is_known = is_known or _is_known(chunk)
+            if not is_known and count > _MOST_UNKNOWN:
+                break
+            # Keep the chunk's own text, so that a check sees what a server would have sent.
+            body += frame(written.replace("\n", " "))
+            if len(body) >= BLOCK:
+                source.budget.keep(len(body))
+                exchange.reads.append((0.0, bytes(body)))
+                body.clear()
     if not is_known:
         raise _other_json(first)
     exchange.reads.append((0.0, bytes(body)))
@@ -76,4 +70,4 @@ def _other_json(first: Any) -> RecordingError:
             "this is a transcript, not a response: read it with `load_messages` or `--messages`"
         )
     shown = "" if first is None else f" ({excerpt(dumps(first), 60)})"
-    return not_read(f"this is JSON with no UI message chunk in it{shown}")
+    return unsupported_file(f"this is JSON with no UI message chunk in it{shown}")

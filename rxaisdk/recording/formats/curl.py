@@ -7,7 +7,7 @@ from .source import Source
 
 _STATUS_LINE = re.compile(rb"^HTTP/[\d.]+ (\d{3})[^\n]*\n?", re.MULTILINE)
 _END_OF_HEAD = re.compile(rb"\n\n")
-_EXCHANGE_COST = 500
+_EXCHANGE_COST = 500  # About how many bytes of memory an exchange takes, besides its body.
 
 
 def has_head(opening: bytes) -> bool:

@@ -11,24 +11,29 @@ from urllib.parse import unquote
 
 from ..._util.text import excerpt
 from ...protocol.internal import EVENT_STREAM, PROTOCOL_HEADER, exactly, is_success, media_type
-from ..exchange import Exchange, RecordingError, kept_headers
+from ..exchange import Exchange, RecordingError, chunk_type_pattern, kept_headers
 from .har_bodies import MissingBodyError, OpenAttachment, as_sent, listed_events, stored_body
-from .rebuild_history import PostedBody, SharedMessages, read_posted
-from .source import JsonStream, Source
+from .rebuild_history import Loaded, PostedBody, SharedMessages, read_posted
+from .source import JsonStream, Source, reporting_damage
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _RESUME_URL = re.compile(r"[^?#]*/([^/?#]+)/stream(?:[?#]|$)")
-_OPENING_CHUNK = re.compile(rb'data: ?\{\s*"type":\s*"(start|start-step|text-start)"')
+_OPENING_CHUNK = re.compile(
+    rb"data: ?\{\s*" + chunk_type_pattern("start", "start-step", "text-start")
+)
 _ABORTED = re.compile(r"ERR_ABORTED|NS_BINDING_ABORTED|cancel", re.IGNORECASE)
 _ENTRY_COST = 1000
 
 
 class _Evidence(IntEnum):
-    """Why an entry may be a chat's. Those with the file's best count, and all to their URLs."""
+    """How likely it is that an entry belongs to a chat.
+
+    The entries with the best evidence in a file pick the routes, and all entries to those are kept.
+    """
 
     NONE = 0
-    A_STREAM = 1  # A page has others too, such as its dev server's.
-    MESSAGES_POSTED = 2  # A page may post them to save them, too.
+    A_STREAM = 1  # This is weak, since a page has other streams too, such as its dev server's.
+    MESSAGES_POSTED = 2  # This is not certain, since a page may also post messages to save them.
     BOTH = 3
 
 
@@ -40,24 +45,11 @@ class _HarEntry(NamedTuple):
     posted: PostedBody
 
 
-def read_har(
-    source: Source, open_attachment: OpenAttachment
-) -> list[tuple[Exchange, PostedBody | None]]:
+def read_har(source: Source, open_attachment: OpenAttachment) -> Loaded:
+    """The exchanges of the chat's routes, in the order of their start."""
     reader = _HarReader(source, open_attachment)
-    try:
+    with reporting_damage(lambda: f"this HAR file is damaged: {reader.location}"):
         entries = list(reader.entries())
-    except (RecordingError, UnicodeDecodeError):
-        raise
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else excerpt(str(error))
-        raise RecordingError(f"this HAR file is damaged: {reader.place}{cause}") from None
     best = max((entry.evidence for entry in entries), default=_Evidence.NONE)
     if not best:
         raise RecordingError(f"none of the {reader.count} requests in this HAR file is a chat's")
@@ -71,10 +63,12 @@ def read_har(
 
 
 class _HarReader:
+    """Turns the entries that may belong to a chat into exchanges, and skips the others."""
+
     def __init__(self, source: Source, open_attachment: OpenAttachment) -> None:
         self.count = 0
-        self.place = ""
-        """The entry that is being read, for an error."""
+        self.location = ""
+        """Names the entry that is being read, for the message of an error."""
         self._source, self._budget, self._open_attachment = source, source.budget, open_attachment
         self._messages = SharedMessages(source.budget)
         self._started = 0.0
@@ -83,11 +77,11 @@ class _HarReader:
         with self._source.text() as text:
             for entry in _entries(JsonStream(text, self._budget)):
                 self.count += 1
-                self.place = f"entry {self.count}: "
+                self.location = f"entry {self.count}: "
                 if found := self._read(exactly(entry, dict)):
                     self._budget.keep(_ENTRY_COST + len(found.route[1]) + len(found.exchange.body))
                     yield found
-                self.place = ""
+                self.location = ""
 
     def _read(self, entry: dict[str, Any]) -> _HarEntry | None:
         request, response = entry.get("request") or {}, entry.get("response") or {}
@@ -156,7 +150,7 @@ class _HarReader:
         if body := stored_body(content, self._open_attachment, self._budget):
             if content.get("encoding") == "base64":
                 return body
-            # Playwright measures the body after it has garbled it.
+            # Playwright's size is of no use, because it measures the body after decoding it.
             size = None if "_frameref" in entry else content.get("size")
             return as_sent(body, (exchange.headers or {})["content-type"], size)
         if body := listed_events(entry):

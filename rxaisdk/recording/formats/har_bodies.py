@@ -12,11 +12,12 @@ from ..._util.text import excerpt, well_formed
 from .source import BLOCK, Budget
 
 OpenAttachment = Callable[[str], IO[bytes]]
-"""Opens the file of this name that came with the HAR."""
+"""Opens, by its name, a file that holds a body and was saved beside the HAR or in its zip."""
 
 _PLAIN_NAME = re.compile(r"[^/\\:\x00-\x1f]{1,255}")
 _UTF_8 = re.compile(r"charset\s*=\s*\"?utf-?8", re.IGNORECASE)
-# WHATWG's windows-1252, which is Latin-1 where Python's has no character.
+# Browsers use WHATWG's windows-1252. It falls back to Latin-1 for the bytes that Python's codec
+# leaves undefined.
 _WINDOWS_1252 = codecs.charmap_build(
     "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 )
@@ -35,7 +36,8 @@ def stored_body(content: dict[str, Any], open_attachment: OpenAttachment, budget
     if not (name := content.get("_file")):
         return b""
     try:
-        if not _PLAIN_NAME.fullmatch(name):  # A HAR from someone else must not pick our files.
+        # Refuse paths, so that a HAR from someone else cannot read any file of the user's.
+        if not _PLAIN_NAME.fullmatch(name):
             raise MissingBodyError("only a plain name beside the HAR is opened")
         body = bytearray()
         with open_attachment(name) as file:
@@ -52,9 +54,10 @@ def stored_body(content: dict[str, Any], open_attachment: OpenAttachment, budget
 def as_sent(body: bytes, content_type: str, true_size: Any) -> bytes:
     """Undo the writer's decoding of a response, unless `body` is right as it is.
 
-    `ai` names no charset, so Chromium takes its UTF-8 for windows-1252, and mitmproxy for
-    Latin-1. Text that was read rightly is hardly ever valid UTF-8 when it is encoded that way,
-    and the size that the writer measured tells where it is ("Spaß…").
+    The AI SDK names no charset, so Chromium decodes its UTF-8 as windows-1252, and mitmproxy as
+    Latin-1. Encoding the text that way again restores the bytes. Text that was decoded correctly
+    hardly ever gives valid UTF-8 then. For the rare text that does ("Spaß…"), `true_size`, the
+    size that the writer measured, shows that `body` is already right.
     """
     if body.isascii() or len(body) == true_size or _UTF_8.search(content_type):
         return body
@@ -66,7 +69,7 @@ def as_sent(body: bytes, content_type: str, true_size: Any) -> bytes:
             sent, _ = codecs.charmap_encode(text, "strict", _WINDOWS_1252)
         if len(sent) == true_size:
             return sent
-        # Not `final`: a response that was cut can end inside a character.
+        # Decode incrementally, because a response that was cut can end inside a character.
         if not codecs.getincrementaldecoder("utf-8")().decode(sent).isascii():
             return sent
     return body

@@ -7,20 +7,20 @@ import re
 from itertools import islice
 from typing import Any
 
-from ..._util.text import excerpt
+from ..._util.jsonl import numbered_lines
 from ...chat import ChatRequest
 from ...protocol import AiStreamError, ChatConnectionError, ChatError, ChatHttpError, UIMessage
 from ...protocol.internal import dumps, exactly, without_address
 from ..exchange import ERROR_TYPES, Exchange, RecordingError
 from .rebuild_history import SharedMessages
-from .source import LEAST_READ, Budget, Source
+from .source import LEAST_READ, MALFORMED, Budget, Source, describe_damage
 
 FORMAT = "rxaisdk-recording"
 VERSION = 1
 
 _RECORD_START = re.compile(r'\{"kind": ?"\w+", ?"exchange": ?(\d{1,15}), ?"time"')
 _MAX_TEARS = 100
-# What the objects around the bytes take.
+# About how many bytes of memory a read and an exchange take, besides their data.
 _READ_COST, _EXCHANGE_COST = 120, 1000
 
 _decoder = json.JSONDecoder()
@@ -52,36 +52,31 @@ def error_fields(error: ChatError) -> dict[str, Any]:
 
 def read(source: Source) -> list[Exchange]:
     reader, budget = _RecordReader(source.budget), source.budget
-    unless_last: RecordingError | None = None
+    pending_error: RecordingError | None = None
     with source.text() as text:
-        for number, line in enumerate(iter(lambda: text.readline(budget.max_value + 1), ""), 1):
+        for number, line in numbered_lines(text, budget.max_value):
             budget.check_value(len(line), "one line of the file")
             if line.isspace():
                 budget.read(LEAST_READ)
                 continue
-            if unless_last:
-                raise unless_last
+            if pending_error:
+                raise pending_error
             try:
                 reader.read_line(line)
             except RecordingError:
                 raise
-            except (
-                ValueError,
-                KeyError,
-                TypeError,
-                OverflowError,
-                RecursionError,
-                ChatError,
-            ) as error:
-                cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-                unless_last = RecordingError(f"line {number}: {excerpt(cause, 200)}")
-                # A last line that is not JSON: the process died in the middle of a write.
+            except (*MALFORMED, ChatError) as error:
+                pending_error = RecordingError(f"line {number}: {describe_damage(error, 200)}")
+                # A line that is not JSON is forgiven if it turns out to be the last, because the
+                # process may have died in the middle of a write.
                 if not (isinstance(error, json.JSONDecodeError) and reader.has_header):
-                    raise unless_last from None
+                    raise pending_error from None
     return reader.exchanges
 
 
 class _RecordReader:
+    """Builds exchanges from the lines of a recording, in which their records are interleaved."""
+
     def __init__(self, budget: Budget) -> None:
         self.exchanges: list[Exchange] = []
         self.has_header = False
@@ -104,7 +99,7 @@ class _RecordReader:
             self._add(exactly(record, dict))
 
     def _read_torn(self, line: str) -> bool:
-        """Read what was appended after a full disk tore a record. True if the line ends whole."""
+        """Read the records that follow a half-written one. Return whether the last is whole."""
         end = 0
         for start in islice(_RECORD_START.finditer(line), _MAX_TEARS):
             if start.start() >= end:
@@ -122,7 +117,8 @@ class _RecordReader:
         kind, number, time = record["kind"], record["exchange"], exactly(record["time"], float)
         if not math.isfinite(time):
             raise ValueError(f"`time` is {time}")
-        # A writer gives up an exchange at a tear.
+        # After a failed write, the writer only ends the exchange. Any other record means that the
+        # line was damaged later.
         if number in self._torn and kind not in ("end", "cut-short"):
             raise ValueError(f"an earlier line of exchange {number} is damaged")
         if kind in ("send", "resume"):

@@ -1,4 +1,4 @@
-"""From the bodies that a page posted to requests that hold the whole transcript so far."""
+"""Rebuilding the whole transcript of each request, where a page posted only part of it."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,17 +10,17 @@ from ...chat import ChatRequest
 from ...chat.transport import Trigger, lacks_history
 from ...protocol import ChatError, TextUIPart, ToolState, ToolUIPart, UIMessage, read_message
 from ...protocol.internal import before_message, dumps, ending_with, read_stored_message
-from ..exchange import Exchange, RecordingError
+from ..exchange import Exchange, RecordingError, chunk_type_pattern
 from .source import Budget
 
 _MESSAGE_COST = 1000
 _POINTER_COST = 8
-_START = re.compile(rb'"type":\s*"start"')
+_START = re.compile(chunk_type_pattern("start"))
 _WAITING = (ToolState.INPUT_AVAILABLE, ToolState.APPROVAL_REQUESTED)
 
 
 class SharedMessages:
-    """Each request repeats the transcript. This reads and keeps a message once, not each time."""
+    """Parses and stores each message once, although every request repeats the transcript."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -31,18 +31,18 @@ class SharedMessages:
     ) -> tuple[UIMessage, ...]:
         self._budget.keep(_POINTER_COST * len(items))
         messages = []
-        for place, item in enumerate(items):
-            known = self._known.get((chat, place))
+        for index, item in enumerate(items):
+            known = self._known.get((chat, index))
             if known is None or known[0] != item:
                 self._budget.keep(_MESSAGE_COST + len(dumps(item)))
-                known = self._known[chat, place] = item, read(item)
+                known = self._known[chat, index] = item, read(item)
             messages.append(known[1])
         return tuple(messages)
 
 
 @attrs.frozen
 class PostedBody:
-    """What a request's body tells."""
+    """The fields of a captured body. Unlike `ChatRequest.from_json`, it may lack any of them."""
 
     chat: str = ""
     messages: tuple[UIMessage, ...] | None = None
@@ -56,7 +56,12 @@ class PostedBody:
         return self.messages is not None or isinstance(self.message, UIMessage)
 
 
+Loaded = list[tuple[Exchange, PostedBody | None]]
+"""Each exchange of a file, with its posted body if `complete_requests` must build its request."""
+
+
 def read_posted(body: Any, shared: SharedMessages) -> PostedBody:
+    """Take what is usable from `body`, which an app may have given any shape."""
     if not isinstance(body, dict):
         return PostedBody()
     chat, target = body.get("id", body.get("chatId")), body.get("messageId")
@@ -83,8 +88,8 @@ def _read(item: Any) -> UIMessage:
     return read_stored_message(item, set())
 
 
-def still_to_complete(exchanges: list[Exchange]) -> list[tuple[Exchange, PostedBody | None]]:
-    """A recording made in front of a page lacks history where that page has posted none."""
+def with_posted_bodies(exchanges: list[Exchange]) -> Loaded:
+    """Add the posted bodies in those chats where a page has posted a last message alone."""
     requests = filter(None, (exchange.request for exchange in exchanges))
     chats = {request.conversation_id for request in requests if lacks_history(request)}
 
@@ -104,7 +109,7 @@ def complete_requests(
     chosen: str | None,
     budget: Budget,
 ) -> None:
-    """Give each exchange its request. `history` came before the chosen chat, or the first."""
+    """Give each exchange its request. `history` starts the `chosen` chat, or else the first."""
     chats: dict[str, _ServerTranscript] = {}
     latest = ""
     for exchange, posted in loaded:
@@ -122,7 +127,7 @@ class _ServerTranscript:
 
     def __init__(self, history: Sequence[UIMessage]) -> None:
         self._posted = tuple(history)
-        self._answer: list[Exchange] = []
+        self._responses: list[Exchange] = []
         """The latest response, and the resumes that went on with it."""
 
     def follow(self, exchange: Exchange, posted: PostedBody) -> tuple[UIMessage, ...]:
@@ -130,10 +135,10 @@ class _ServerTranscript:
         if exchange.is_resume:
             so_far = self._with_reply()
             is_replay = _START.search(exchange.body, 0, 4096)
-            self._answer = [exchange] if is_replay else [*self._answer, exchange]
+            self._responses = [exchange] if is_replay else [*self._responses, exchange]
             return so_far
         self._posted = self._after(posted) if posted.messages is None else posted.messages
-        self._answer = [exchange]
+        self._responses = [exchange]
         return self._posted
 
     def _after(self, posted: PostedBody) -> tuple[UIMessage, ...]:
@@ -142,16 +147,16 @@ class _ServerTranscript:
             return ending_with(messages, last)
         if posted.trigger == "regenerate-message":
             return before_message(messages, posted.message_id, or_reply=True)
-        if last is None and (not self._answer or _waits_for_a_tool(messages)):
+        if last is None and (not self._responses or _waits_for_a_tool(messages)):
             return messages
-        # Even a question that cannot be read keeps two answers apart.
+        # Add a user message even if its text is unknown, so that two replies do not merge.
         parts = [TextUIPart(last)] if last else []
         return (*messages, UIMessage(f"question-{len(messages) + 1}", "user", parts))
 
     def _with_reply(self) -> tuple[UIMessage, ...]:
-        if not self._answer:
+        if not self._responses:
             return self._posted
-        reads = (data for exchange in self._answer for _, data in exchange.reads)
+        reads = (data for exchange in self._responses for _, data in exchange.reads)
         try:
             reply: UIMessage | None = read_message(reads, messages=self._posted)
         except ChatError as error:

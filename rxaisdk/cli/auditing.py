@@ -89,11 +89,12 @@ class AuditingTransport(ChatTransport):
 
 
 def _part_by_part(posted: Messages, answered: Messages) -> Iterator[ChatSnapshot]:
-    """The reply as it grew. Given it whole, the view would print all its text before any call."""
+    """Snapshots that add the reply's parts in order, so that text and calls print in order."""
     if answered:
         *history, reply = answered
         known = len(posted[-1].parts) if len(posted) == len(answered) else 0
-        stride = len(reply.parts) // 200 + 1  # Each snapshot costs as much as it has parts.
+        # Make at most 200 snapshots, because the cost of each grows with its number of parts.
+        stride = len(reply.parts) // 200 + 1
         for count in range(known, len(reply.parts), stride):
             yield ChatSnapshot((*history, attrs.evolve(reply, parts=reply.parts[:count])))
     yield ChatSnapshot(answered)

@@ -4,8 +4,8 @@ A command's module has:
 
     EXITS_1                 when it exits with 1, to finish a sentence in its help
     EXAMPLES                command lines for its help, without "rxaisdk"
-    add_arguments(parser)   its grammar
-    run(arguments)          its work; it returns the exit status, or raises UsageError
+    add_arguments(parser)   adds its arguments and options
+    run(arguments)          does the work, and returns the exit status, or raises UsageError
 """
 
 import importlib
@@ -44,7 +44,8 @@ def parse(words: list[str]) -> tuple[Callable[[Namespace], int], Namespace]:
         [f"{name} {example}", *module.EXAMPLES],
     )
     module.add_arguments(parser)
-    # The first lets an option stand between URL and MESSAGE, but loses a `--` in older Pythons.
+    # `parse_intermixed_args` lets an option stand between URL and MESSAGE. Older Pythons lose a
+    # `--` in it, so it is used only without one.
     read = parser.parse_args if "--" in words else parser.parse_intermixed_args
     return module.run, read(words[1:])
 

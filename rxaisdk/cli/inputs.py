@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from ..protocol.internal import without_url_secrets
 
 MAX_TEXT_BYTES = 64 * 2**20
-"""For what is sent in one request: a message, a body, a curl command."""
+"""The limit for what goes into one request: a message, a body or a curl command."""
 
 
 class UsageError(Exception):
@@ -23,6 +23,7 @@ def name_of(path: str) -> str:
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
+    """Turn an `OSError` into a `UsageError` that names the file."""
     try:
         yield
     except OSError as error:
@@ -39,11 +40,13 @@ def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def _read_up_to(limit: int, file: BinaryIO, path: str) -> bytes:
-    pieces, size, step = [], 0, 2**20  # One read of `limit` would reserve all that memory.
+    # Read in steps, because `file.read(limit)` would allocate all that memory at once.
+    pieces, size, step = [], 0, 2**20
     while size <= limit:
         pieces.append(file.read(step))
         size += len(pieces[-1])
-        if len(pieces[-1]) < step and size <= limit:  # At a terminal, the end is told only once.
+        # A short read means the end. At a terminal, one more read would wait for a second Ctrl-D.
+        if len(pieces[-1]) < step and size <= limit:
             return b"".join(pieces)
     raise UsageError(f"{name_of(path)} is larger than the limit of {limit // 2**20} MiB")
 
@@ -60,7 +63,8 @@ def read_text(path: str) -> str:
 
 def header(text: str) -> tuple[str, str]:
     name, colon, content = text.partition(":")
-    if not colon or not name.strip():  # The text is not repeated: it may be a credential.
+    # The error does not quote the text, because it may be a credential.
+    if not colon or not name.strip():
         raise ArgumentTypeError("write a header as 'Name: value'")
     return name.strip().lower(), content.strip()
 

@@ -17,10 +17,10 @@ def note(text: str) -> None:
 
 @contextmanager
 def guarded_output() -> Iterator[None]:
-    """Inside, a write that fails ends the program: in silence if the reader has left."""
+    """Make a failed write end the program. A broken pipe ends it without a message."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold every character.
-    out, error = (cast(TextIO, _Guarded(stream)) for stream in (sys.stdout, sys.stderr))
+    out, error = (cast(TextIO, _GuardedStream(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(error):
         try:
             yield
@@ -28,7 +28,7 @@ def guarded_output() -> Iterator[None]:
             out.flush()
 
 
-class _Guarded:
+class _GuardedStream:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
@@ -45,9 +45,10 @@ class _Guarded:
         try:
             return call(*arguments)
         except OSError as error:
-            # What is still buffered, or is printed while the chat closes, must not fail again.
+            # Send all further output to the null device, so that what is still buffered, or is
+            # printed while the chat closes, does not fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
-            # Not an Exception: a chat would log that and go on streaming to nobody.
+            # Raise SystemExit, because a chat would log an Exception and keep streaming.
             if isinstance(error, BrokenPipeError):
                 raise SystemExit(141) from None
             note(f"rxaisdk: cannot write the output: {error.strerror}")

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 _SET_BY_THE_CHAT = ("id", "messages", "trigger", "messageId")
-# An id that the app chose, such as "chat", is in the URL only by chance.
+# Only an id that looks generated is replaced in a URL. One that the app chose, such as "chat",
+# could match a part of the URL by chance.
 _GENERATED_ID = re.compile(r"[\w-]{12,}")
 
 
@@ -56,7 +57,7 @@ def add_route_arguments(
 
 
 def add_id_argument(parser: ArgumentParser) -> None:
-    """For a command that holds one chat."""
+    """Add --id, for a command that runs a single chat."""
     parser.add_argument("--id", help="the chat's id (default: a new UUID)")
 
 
@@ -88,20 +89,22 @@ def is_url(word: str | None) -> bool:
 
 @attrs.frozen
 class Route:
+    """A route that the command line describes, and how to talk to it."""
+
     transport: ChatTransport
     """It adds the headers, cookies and body fields to each request."""
     chat_options: dict[str, Any]
-    """Keywords for each `ChatController`."""
+    """The keyword arguments to create each chat with."""
     chat_id: str
-    """For a command that holds one chat."""
+    """The id to use in a command that runs a single chat."""
     keeps_the_history: bool
-    """Whether the route gets the last message alone."""
+    """Whether the route stores the transcript itself, and so gets the last message alone."""
     transport_for: Callable[[str], ChatTransport] | None
     """Makes the transport for another chat's id, if `transport` has `chat_id` built in."""
 
 
 def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
-    """The route that `arguments` describe. `chat_id` is that of a chat which goes on."""
+    """The route that `arguments` describe. Give `chat_id` to continue an earlier chat."""
     from ..transports import HttpChatTransport, WebSocketChatTransport
 
     if (arguments.url is None) == (arguments.curl is None):
@@ -114,7 +117,7 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
     form = _BodyForm(copied.body, _own_fields(arguments.body), arguments.last_message)
     options: dict[str, Any] = {"headers": headers, "cookies": cookies}
     if arguments.cacert:
-        options["ssl"] = _trusting(arguments.cacert)
+        options["ssl"] = _ssl_context(arguments.cacert)
     if is_socket := copied.url.lower().startswith(("ws://", "wss://")):
         if form.is_last_message:
             raise UsageError("a WebSocket route always gets the whole transcript")
@@ -122,7 +125,7 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
         options["headers"] = dict(arguments.header)  # These travel in each frame too.
 
     def built_in(id: str) -> tuple[str, dict[str, Any]]:
-        return _in_chat(id, copied), form.fields(id) if is_socket else {}
+        return _url_for_chat(id, copied), form.fields(id) if is_socket else {}
 
     def transport_for(id: str) -> ChatTransport:
         url, fields = built_in(id)
@@ -141,7 +144,7 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
 
 @attrs.frozen
 class _BodyForm:
-    """How a request's body is made: as the copied one was, if there is one."""
+    """Reshapes the default body to match --curl, --body and --last-message."""
 
     copied: dict[str, Any]
     given: dict[str, Any]
@@ -152,6 +155,7 @@ class _BodyForm:
         return self.last_message or (bool(self.copied) and not self.copied.get("messages"))
 
     def fields(self, chat_id: str) -> dict[str, Any]:
+        """The app's own fields, with `chat_id` wherever they held the browser's chat id."""
         old_id = _copied_id(self.copied)
         return {
             key: chat_id if old_id and item == old_id else item
@@ -166,9 +170,10 @@ class _BodyForm:
             body["message"] = last.text if isinstance(self.copied.get("message"), str) else last
         if self.is_last_message:
             body.pop("messages", None)
-        if self.copied or self.last_message:  # A strict route refuses a key that it does not know.
-            for key in ("trigger", "messageId") * ("trigger" not in self.copied):
-                body.pop(key, None)
+        # A strict route refuses unknown keys, so these go only to one that is known to take them.
+        if (self.copied or self.last_message) and "trigger" not in self.copied:
+            del body["trigger"]
+            body.pop("messageId", None)
         return body
 
 
@@ -195,7 +200,7 @@ def _copied_id(body: dict[str, Any]) -> str | None:
     return next((id for id in ids if isinstance(id, str) and id), None)
 
 
-def _in_chat(chat_id: str, copied: CopiedRequest) -> str:
+def _url_for_chat(chat_id: str, copied: CopiedRequest) -> str:
     """The copied URL, with `chat_id` wherever it names the browser's chat."""
     old_id = _copied_id(copied.body)
     if not old_id or not _GENERATED_ID.fullmatch(old_id):
@@ -208,7 +213,7 @@ def _cookies(headers: list[tuple[str, str]]) -> dict[str, str]:
     return dict(pair.strip().split("=", 1) for pair in pairs if "=" in pair)
 
 
-def _trusting(path: str) -> "SSLContext":
+def _ssl_context(path: str) -> "SSLContext":
     import ssl
 
     with reading(path):

@@ -12,15 +12,14 @@ from ..._util.text import excerpt
 from ...batch import BatchResult, run_batch
 from ...batch.run import DEFAULT_CONCURRENCY
 from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry
-from ...protocol.internal import dumps
 from ..files.prompts import PromptFile
 from ..files.result_lines import Entry, line_of
 from ..files.results import ResultFile
 from ..inputs import UsageError
 from ..outputs import note
 from ..route import Route, add_route_arguments, after_url, given_id, open_route
-from ..terminal.batch_report import Tally, print_report
-from ..terminal.console import Terminal
+from ..terminal.batch_report import BatchStats, print_report
+from ..terminal.console import Terminal, print_json
 from ..terminal.session import add_approve_argument
 
 EXITS_1 = "if a prompt fails"
@@ -83,30 +82,30 @@ def run(arguments: Namespace) -> int:
                 f"{prompts.name} has system or assistant messages, which would not reach a route"
                 " that gets the last message alone"
             )
-        tally, results, status = Tally(len(prompts)), None, 0
+        stats, results, status = BatchStats(len(prompts)), None, 0
         if arguments.out is not None:
             results = files.enter_context(closing(ResultFile(arguments.out, prompts)))
-            _take_up(results, prompts, tally)
+            _load_earlier_results(results, prompts, stats)
         began = time.monotonic()
         try:
-            asyncio.run(_run(arguments, route, prompts, results, tally))
+            asyncio.run(_run(arguments, route, prompts, results, stats))
         except KeyboardInterrupt:
             note("Interrupted." + " The same command goes on from here." * bool(results))
             status = 130
-        report = tally.to_json(time.monotonic() - began)
+        report = stats.to_json(time.monotonic() - began)
     if arguments.json:
-        Terminal().write(dumps(report) + "\n")
+        print_json(report)
     else:
         print_report(report, Terminal())
-    return status or int(bool(tally.failed))
+    return status or int(bool(stats.failed))
 
 
-def _take_up(results: ResultFile, prompts: PromptFile, tally: Tally) -> None:
+def _load_earlier_results(results: ResultFile, prompts: PromptFile, stats: BatchStats) -> None:
     for line in results.load():
-        tally.add_earlier(line)
-    if tally.earlier:
-        left = len(prompts) - tally.earlier
-        note(f"Good results in {results.name}: {tally.earlier:,}. Prompts left to run: {left:,}.")
+        stats.add_earlier(line)
+    if stats.earlier:
+        left = len(prompts) - stats.earlier
+        note(f"Good results in {results.name}: {stats.earlier:,}. Prompts left to run: {left:,}.")
     for key, name in prompts.renamed.items():
         note(f"rxaisdk: `{key}` is carried through as `{name}`, since a result has its own")
 
@@ -116,33 +115,34 @@ async def _run(
     route: Route,
     prompts: PromptFile,
     results: ResultFile | None,
-    tally: Tally,
+    stats: BatchStats,
 ) -> None:
-    running: dict[int, tuple[int, Entry]] = {}  # By the index in this run.
+    # Prompts that have succeeded are skipped, so an index in this run is not that in the file.
+    running: dict[int, tuple[int, Entry]] = {}
 
-    def wanted() -> Iterator[Any]:
+    def remaining_prompts() -> Iterator[Any]:
         left = (
             pair for pair in enumerate(prompts) if not (results and results.has_succeeded(pair[0]))
         )
-        for place, (index, entry) in enumerate(left):
-            running[place] = index, entry
+        for run_index, (index, entry) in enumerate(left):
+            running[run_index] = index, entry
             yield entry["prompt"]
 
     def keep(result: BatchResult) -> None:
         line = line_of(*running.pop(result.index), result)
         if results:
             results.add(line)
-        tally.add(line)
+        stats.add(line)
 
     batch = run_batch(
         _OneForEachChat(route.transport_for) if route.transport_for else route.transport,
-        wanted(),
+        remaining_prompts(),
         concurrency=arguments.concurrency,
         approve=(lambda _: True) if arguments.approve else None,
         retry=Retry(attempts=arguments.retries),
         **route.chat_options,
     )
-    with _progress_bar(tally) as advance:
+    with _progress_bar(stats) as advance:
         await batch.do_action(keep).do_action(advance).count()
 
 
@@ -157,7 +157,7 @@ class _OneForEachChat(ChatTransport):
 
 
 @contextmanager
-def _progress_bar(tally: Tally) -> Iterator[Callable[[BatchResult], None]]:
+def _progress_bar(stats: BatchStats) -> Iterator[Callable[[BatchResult], None]]:
     terminal = Terminal(stderr=True)
     if not terminal.is_terminal:
         yield lambda _: None
@@ -171,12 +171,14 @@ def _progress_bar(tally: Tally) -> Iterator[Callable[[BatchResult], None]]:
         progress.TextColumn("{task.description}", style="red", markup=False),
     )
     with progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=5) as bar:
-        task = bar.add_task("", total=tally.prompts, completed=tally.good)
+        task = bar.add_task("", total=stats.prompts, completed=stats.succeeded)
 
         def advance(result: BatchResult) -> None:
             bar.advance(task)
-            if result.error:  # Or a wrong key would show only after the last prompt.
+            # Show the latest error at once. Otherwise a mistake such as a wrong API key would show
+            # only after the last prompt.
+            if result.error:
                 latest = excerpt(str(result.error), max(terminal.width - 56, 10))
-                bar.update(task, description=f"{tally.failed:,} failed: {latest}")
+                bar.update(task, description=f"{stats.failed:,} failed: {latest}")
 
         yield advance

@@ -7,16 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from ...chat import ChatController
+from ...blocking import BlockingChat
 from ...protocol import ChatSnapshot
-from ...protocol.internal import dumps
 from ..files.recordings import add_record_arguments, recorded
 from ..files.transcripts import TranscriptFile, add_messages_argument
-from ..host import CommandLoop
 from ..inputs import UsageError, read_text
 from ..route import Route, add_id_argument, add_route_arguments, after_url, given_id, open_route
-from ..terminal.console import Terminal, print_error
-from ..terminal.session import Session, add_approve_argument
+from ..terminal.console import Terminal, print_error, print_json
+from ..terminal.session import Session, add_approve_argument, ask
 
 EXITS_1 = "if a turn fails"
 EXAMPLES = [
@@ -47,17 +45,18 @@ def run(arguments: Namespace) -> int:
     file = TranscriptFile(arguments.transcript) if arguments.transcript else None
     route = _route(arguments, file)
     if message is None and arguments.curl == "-" and sys.stdout.isatty():
-        with suppress(OSError), open("/dev/tty") as keyboard:  # The pipe has been used up.
+        # The curl command has used up stdin, so read what the user types from the terminal.
+        with suppress(OSError), open("/dev/tty") as keyboard:
             os.dup2(keyboard.fileno(), 0)
     is_interactive = message is None and sys.stdin.isatty()
     if message is None and not (is_interactive or arguments.resume):
         message = read_text("-").strip()
     history = file.messages if file else arguments.messages
-    is_asked = bool(ChatSnapshot(history).pending_approvals)
-    answers = is_asked and not message and (is_interactive or arguments.approve)
-    if message == "" and not answers:
+    has_approvals = bool(ChatSnapshot(history).pending_approvals)
+    decides_first = has_approvals and not message and (is_interactive or arguments.approve)
+    if message == "" and not decides_first:
         raise UsageError("there is no message: give one as an argument or on stdin")
-    chat = ChatController(
+    chat = BlockingChat(
         recorded(route.transport, arguments),
         id=route.chat_id,
         messages=history,
@@ -65,35 +64,36 @@ def run(arguments: Namespace) -> int:
         **route.chat_options,
     )
 
-    def answered(status: int) -> int:
+    def after_turn(status: int) -> int:
         messages = chat.snapshot.messages
         if arguments.json and messages and messages[-1].role == "assistant":
-            Terminal().write(dumps(messages[-1]) + "\n")
-        if is_interactive and file and file.failure:  # The user may yet make room.
+            print_json(messages[-1])
+        # Report a failed save at once, so that the user can free space before the next one.
+        if is_interactive and file and file.failure:
             print_error(file.failure)
         return status
 
     out = Terminal(stderr=arguments.json)  # With --json, stdout has the JSON alone.
-    with CommandLoop() as host:
-        session = Session(host, host.enter(lambda: chat), out, approve=arguments.approve)
-        status = answered(session.resume()) if arguments.resume else 0
-        if answers and not status and chat.pending_approvals:
-            status = answered(session.answer())
+    with chat:
+        session = Session(chat, out, approve=arguments.approve)
+        status = after_turn(session.resume()) if arguments.resume else 0
+        if decides_first and not status and chat.pending_approvals:
+            status = after_turn(session.decide_pending())
         if is_interactive:
-            for text in _typed(host, out):
-                status = int(answered(session.send(text)) == 1)
+            for text in _typed_messages(out):
+                status = int(after_turn(session.send(text)) == 1)
         elif message and not status:
-            status = answered(session.send(message))
+            status = after_turn(session.send(message))
     if file and file.failure:
         raise file.failure
     return status
 
 
-def _typed(host: CommandLoop, out: Terminal) -> Iterator[str]:
+def _typed_messages(out: Terminal) -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401  (line editing, where the platform has it)
     out.line_of(("Ctrl-C stops a reply. Ctrl-D leaves.", "dim"))
-    while (text := host.ask("\n> ")) is not None:
+    while (text := ask("\n> ")) is not None:
         if text.strip():
             yield text
 

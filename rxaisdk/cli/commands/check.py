@@ -3,12 +3,11 @@
 import asyncio
 from argparse import ArgumentParser, Namespace
 
-from ...protocol.internal import dumps
 from ...testing import CheckReport, check_stream, check_transport
 from ..files.recordings import add_load_arguments, load
 from ..inputs import UsageError
 from ..route import add_id_argument, add_route_arguments, is_url, open_route
-from ..terminal.console import Terminal
+from ..terminal.console import Terminal, print_json
 
 EXITS_1 = "if there are errors"
 EXAMPLES = [
@@ -34,14 +33,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     report, out = _check(arguments), Terminal()
-    is_too_lax = arguments.strict and bool(report.warnings)
+    fails_strict = arguments.strict and bool(report.warnings)
     if arguments.json:
-        out.write(dumps(report.to_json()) + "\n")
+        print_json(report.to_json())
     else:
         _print(report, out)
-        if report.ok and is_too_lax:
+        if report.ok and fails_strict:
             out.line_of(("With --strict, a warning fails the check.", "bold red"))
-    return 0 if report.ok and not is_too_lax else 1
+    return 0 if report.ok and not fails_strict else 1
 
 
 def _check(arguments: Namespace) -> CheckReport:
@@ -58,14 +57,14 @@ def _check(arguments: Namespace) -> CheckReport:
 def _print(report: CheckReport, out: Terminal) -> None:
     several = report.response_count > 1
     for finding in report.findings:
-        place = f" in response {finding.response}" * several
-        place += f" at event {finding.event}" * (finding.event is not None)
+        location = f" in response {finding.response}" * several
+        location += f" at event {finding.event}" * (finding.event is not None)
         colour = "red" if finding.severity == "error" else "yellow"
-        out.line_of((finding.severity + place, f"bold {colour}"), f": {finding.problem}")
+        out.line_of((finding.severity + location, f"bold {colour}"), f": {finding.problem}")
         out.line_of((f"  fix: {finding.fix}", "dim"))
     if not report.is_judged:
-        lack = "A request got no stream" if report.event_count else "There was no stream to check"
-        out.line_of((lack, "bold red"), f": {report.summary()}.")
+        reason = "A request got no stream" if report.event_count else "There was no stream to check"
+        out.line_of((reason, "bold red"), f": {report.summary()}.")
         return
     verdict = ("accepts", "bold green") if report.ok else ("rejects", "bold red")
     out.line_of("useChat ", verdict, f" this stream: {report.summary()}.")

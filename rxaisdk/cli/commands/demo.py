@@ -2,10 +2,12 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from ...chat import ChatController
+from ...blocking import BlockingChat, in_background
+from ...chat import ChatTransport
 from ..files.recordings import add_record_arguments, recorded
-from ..host import CommandLoop
 from ..inputs import speed
 from ..terminal.console import Terminal
 from ..terminal.session import Session, add_approve_argument
@@ -23,20 +25,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    out = Terminal()
+    with in_background(_demo_route(arguments.speed)) as (url, transport):
+        transport = recorded(transport, arguments)
+        out.line_of((f"A scripted agent, with no model behind it, is serving {url}", "dim"))
+        if not (arguments.approve or sys.stdin.isatty()):
+            out.line_of(("With no terminal to ask at, approvals are denied. Try --approve.", "dim"))
+        out.line_of((f"\n> {_MESSAGE}\n", "bold"))
+        with BlockingChat(transport) as chat:
+            return Session(chat, out, approve=arguments.approve).send(_MESSAGE)
+
+
+@asynccontextmanager
+async def _demo_route(speed: float) -> AsyncIterator[tuple[str, ChatTransport]]:
     import aiohttp
 
     from ...testing import demo_server
     from ...transports import HttpChatTransport
 
-    out = Terminal()
-    with CommandLoop() as host:
-        url = host.enter(lambda: demo_server(speed=arguments.speed))
-        # A session of its own ignores HTTP_PROXY, which could not reach this machine's loopback.
-        http = host.enter(aiohttp.ClientSession)
-        transport = recorded(HttpChatTransport(url, session=http), arguments)
-        out.line_of((f"A scripted agent, with no model behind it, is serving {url}", "dim"))
-        if not (arguments.approve or sys.stdin.isatty()):
-            out.line_of(("With no terminal to ask at, approvals are denied. Try --approve.", "dim"))
-        out.line_of((f"\n> {_MESSAGE}\n", "bold"))
-        chat = host.enter(lambda: ChatController(transport))
-        return Session(host, chat, out, approve=arguments.approve).send(_MESSAGE)
+    # A session of our own ignores HTTP_PROXY. A proxy could not reach this machine's loopback.
+    async with demo_server(speed=speed) as url, aiohttp.ClientSession() as session:
+        yield url, HttpChatTransport(url, session=session)

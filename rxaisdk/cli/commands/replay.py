@@ -4,11 +4,15 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 
+import attrs
+import reactivex
+
 from ..._util.text import excerpt
 from ...protocol import ChatSnapshot
 from ...protocol.internal import dumps
 from ...recording import Exchange
 from ...recording.exchange import group_by_chat
+from ...recording.pacing import paced_steps
 from ...recording.playback import PlaybackStep, play
 from ..files.recordings import add_load_arguments, load
 from ..inputs import UsageError, name_of, speed
@@ -45,14 +49,18 @@ def run(arguments: Namespace) -> int:
 async def _play(
     exchanges: Sequence[Exchange], speed: float | None, show: Callable[[PlaybackStep], None]
 ) -> int:
-    clock, error, began = asyncio.get_running_loop().time, None, None
-    for step in play(exchanges):
-        if speed:
-            began = began or clock() - step.time / speed
-            await asyncio.sleep(began + step.time / speed - clock())
-        show(step)
-        error = step.snapshot.error
-    return 1 if error else 0
+    """Call `show` with each step when it is due, and return the exit status."""
+    # One chat of a file may begin long after the recording did. That time is not waited for.
+    start = exchanges[0].time
+    steps = paced_steps([_earlier(each, start) for each in exchanges], speed)
+    steps = steps.catch(lambda *_: reactivex.empty())  # The last step has the error too.
+    shown = steps.do_action(lambda step: show(step._replace(time=step.time + start)))
+    return await shown.map(lambda step: 1 if step.snapshot.error else 0).last_or_default(0)
+
+
+def _earlier(exchange: Exchange, seconds: float) -> Exchange:
+    reads = [(time - seconds, data) for time, data in exchange.reads]
+    return attrs.evolve(exchange, time=exchange.time - seconds, reads=reads)
 
 
 async def _show(exchanges: Sequence[Exchange], speed: float | None, out: Terminal) -> int:
@@ -86,7 +94,9 @@ class _EventList:
             self._number += 1
             fields = step.event.to_json()
             kind = excerpt(fields.pop("type"))
-            place = f"{self._number:>5} {step.time:8.3f}s  "
-            self._out.line_of((place, "dim"), (kind, "cyan"), f" {dumps(fields)}" if fields else "")
+            prefix = f"{self._number:>5} {step.time:8.3f}s  "
+            self._out.line_of(
+                (prefix, "dim"), (kind, "cyan"), f" {dumps(fields)}" if fields else ""
+            )
         elif step.snapshot.error:
             print_error(step.snapshot.error)

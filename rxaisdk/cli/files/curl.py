@@ -35,7 +35,7 @@ _WITH_A_VALUE = {*_BODIES, *_HEADERS, "--header", "--request", "--url", "--user"
 _HARMLESS = {"--compressed", "--http1.1", "--include", "--location", "--no-buffer"}
 _HARMLESS |= {"--show-error", "--silent", "--verbose"}
 _FLAGS = {*_HARMLESS, "--globoff", "--insecure"}
-# These describe the browser's connection and its body. Ours set their own.
+# These headers describe the browser's connection and body. The transport sets its own.
 _OF_THE_CONNECTION = {"accept-encoding", "connection", "content-length", "te", "transfer-encoding"}
 
 
@@ -43,21 +43,22 @@ _OF_THE_CONNECTION = {"accept-encoding", "connection", "content-length", "te", "
 class CopiedRequest:
     url: str
     headers: dict[str, str]
-    """With lowercase names. The cookies are in `cookie`."""
+    """The names are lowercase. The cookies are in `cookie`."""
     body: dict[str, Any]
     skips_verifying: bool = False
     """Whether it asks not to verify an https server's certificate."""
 
 
 def parse_curl(command: str) -> CopiedRequest:
-    """Raises a ValueError that names what cannot be honoured, and quotes no value."""
+    """The request in `command`. A ValueError names what is wrong, but quotes no credential."""
     if not re.match(r"\s*curl\s(?!\s*(--url )?\^)", command):
         raise ValueError('it is no curl command for bash; use "Copy as cURL (bash)" or "(POSIX)"')
     options = list(_options(split(command)[1:]))
     urls = [content for name, content in options if name == "--url"]
     if len(urls) != 1:
         raise ValueError(f"it must have one URL, and has {len(urls)}")
-    is_glob = ("--globoff", "") not in options  # Then Chrome has escaped the brackets.
+    # Without --globoff, curl reads brackets as patterns, so Chrome escapes them.
+    is_glob = ("--globoff", "") not in options
     url = re.sub(r"\\([][{}])", r"\1", urls[0]) if is_glob else urls[0]
     # Chrome adds --insecure for plain http too, where it means nothing.
     skips_verifying = ("--insecure", "") in options and url.lower().startswith("https:")
@@ -74,7 +75,7 @@ def _options(words: list[str]) -> Iterator[tuple[str, str]]:
             continue
         if word.startswith("--"):
             name, _, attached = word.partition("=")
-        else:  # One letter, and then its value or more letters.
+        else:  # A short option is one letter, followed by its value or by more options.
             name, attached = _SHORT.get(word[:2], word[:2]), word[2:]
         if name in _FLAGS:
             left += [f"-{attached}"] * bool(attached)

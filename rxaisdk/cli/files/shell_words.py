@@ -31,7 +31,7 @@ def split(command: str) -> list[str]:
     position, in_word, has_ended = 0, False, False
     while position < len(text):
         if not (match := _PIECE.match(text, position)):
-            raise ValueError(_obstacle(text, position))
+            raise ValueError(_syntax_problem(text, position))
         kind, position = str(match.lastgroup), match.end()
         if kind in ("space", "end"):
             in_word, has_ended = False, has_ended or kind == "end"
@@ -46,7 +46,8 @@ def split(command: str) -> list[str]:
 
 
 def _unquote(kind: str, text: str) -> str:
-    if kind == "ansi":  # Firefox writes an emoji as its two halves.
+    # Firefox escapes an emoji as a surrogate pair, which must be joined again.
+    if kind == "ansi":
         return well_formed(_ANSI_ESCAPE.sub(_unescape, text), "surrogatepass")
     return re.sub(r'\\(?:([$`"\\])|\n)', r"\1", text) if kind == "double" else text
 
@@ -62,7 +63,7 @@ def _unescape(match: re.Match[str]) -> str:
         return codes.decode("latin-1")
 
 
-def _obstacle(text: str, position: int) -> str:
+def _syntax_problem(text: str, position: int) -> str:
     # The text itself is not quoted: it holds credentials.
     line, rest = text.count("\n", 0, position) + 1, text[position:]
     if re.match(r'"(?:[^"\\$`]++|\\.)*+[$`]|`|\$(?!\')', rest):

@@ -13,26 +13,27 @@ from .console import Terminal
 
 _PERCENTILES = 50, 90, 99
 _MOST_CAUSES = 20
-_NUMBERED_WORD = re.compile(r"\b(?=\w*\d)\w+")  # Such as a request's id.
+# Errors are grouped without their words that have digits, such as the id of a request.
+_NUMBERED_WORD = re.compile(r"\b(?=\w*\d)\w+")
 
 
-class Tally:
-    """Keeps four numbers of each good result, and a count of the others."""
+class BatchStats:
+    """Collects the report: the times of each result that succeeded, and the failures by cause."""
 
     def __init__(self, prompts: int) -> None:
         self.prompts = prompts
-        self.good = self.earlier = self.failed = self._unanswered = self._tokens = 0
+        self.succeeded = self.earlier = self.failed = self._unanswered = self._tokens = 0
         self._times = {name: array("d") for name in TIMES}
         self._failures: dict[tuple[str, str | None], dict[str, Any]] = {}
 
     def add_earlier(self, line: Line) -> None:
         self.earlier += 1
-        self._add_good(line)
+        self._add_success(line)
 
     def add(self, line: Line) -> None:
         if line["status"] == "ready":
             self._tokens += line["tokens"]
-            return self._add_good(line)
+            return self._add_success(line)
         self.failed += 1
         cause, error = line["cause"], line["error"]
         key: tuple[str, str | None] = cause, _NUMBERED_WORD.sub("", error)
@@ -40,8 +41,8 @@ class Tally:
             key, error = (cause, None), "(other messages)"
         self._failures.setdefault(key, {"cause": cause, "count": 0, "example": error})["count"] += 1
 
-    def _add_good(self, line: Line) -> None:
-        self.good += 1
+    def _add_success(self, line: Line) -> None:
+        self.succeeded += 1
         self._unanswered += bool(line.get("pending_approvals") or line.get("open_calls"))
         for name, times in self._times.items():
             if line.get(name) is not None:
@@ -55,13 +56,13 @@ class Tally:
 
         return {
             "prompts": self.prompts,
-            "good": self.good,
+            "good": self.succeeded,
             "unanswered": self._unanswered,
             "failed": self.failed,
-            "not_run": self.prompts - self.good - self.failed,
+            "not_run": self.prompts - self.succeeded - self.failed,
             "earlier": self.earlier,
             "seconds": round(seconds, 3),
-            "prompts_per_second": rate(self.good - self.earlier),
+            "prompts_per_second": rate(self.succeeded - self.earlier),
             "tokens_per_second": rate(self._tokens),
             **{name: _percentiles(sorted(times)) for name, times in self._times.items()},
             "failures": sorted(self._failures.values(), key=lambda failure: -failure["count"]),
@@ -69,7 +70,7 @@ class Tally:
 
 
 def _percentiles(ordered: Sequence[float]) -> dict[str, float | None]:
-    """By nearest rank, so each is a time that was measured."""
+    """The percentiles by nearest rank, so that each is a time that was really measured."""
     return {
         f"p{percent}": ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None
         for percent in _PERCENTILES

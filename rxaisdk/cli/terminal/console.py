@@ -1,4 +1,4 @@
-"""Writing to the terminal. All that a server sent goes through here, and stays text."""
+"""Writing to the terminal. Control characters are replaced here, so no server can send any."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ..._display.markdown import parser
 from ..._util.text import printable
+from ...protocol.internal import dumps
 
 
 class Terminal(Console):
@@ -26,6 +27,10 @@ class Terminal(Console):
         """Print text as it is. It skips rich's layout, which a pipe has no use for."""
         self.file.write(printable(text))
         self.file.flush()
+
+
+def print_json(value: object) -> None:
+    Terminal().write(dumps(value) + "\n")
 
 
 def print_error(error: Exception) -> None:
@@ -52,13 +57,14 @@ class SafeMarkdown:
         # rich pads some blocks with blank lines, and the view spaces blocks by itself.
         filled = [n for n, line in enumerate(lines) if any(s.text.strip() for s in line)]
         for line in lines[filled[0] : filled[-1] + 1] if filled else ():
-            # Again, since an entity such as `&#13;` turns into a control character only now.
+            # Clean the text again, because parsing turns an entity such as `&#13;` into a control
+            # character.
             yield from (Segment(printable(segment.text), segment.style) for segment in line)
             yield Segment.line()
 
 
 def last_lines(text: str, count: int) -> str:
-    """The end of one Markdown block, which is all that fits on the screen."""
+    """The last `count` lines of a Markdown block. A code block keeps its opening fence."""
     lines = text[-count * 200 :].split("\n")
     if len(lines) <= count and len(text) <= count * 200:
         return text

@@ -1,11 +1,13 @@
 """A turn in the terminal.
 
-What has settled is printed once and scrolls away. Only the rest is redrawn, below it, so a frame
-costs the same however long the reply is. A pipe gets the plain text as it comes.
+Text that can no longer change is printed once and scrolls away. Only the rest is redrawn, in a
+live area below it, so a frame costs the same however long the reply is. A pipe gets the plain text
+as it comes.
 """
 
+import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from reactivex.subject import Subject
 from rich.console import Group, RenderableType
@@ -36,25 +38,39 @@ from .console import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
 _BAR_WIDTH = 20
-_LIVE_ROWS = 10  # Of a table that is still growing: rich is slow to lay out each.
+_LIVE_ROWS = 10  # A growing table shows only this many rows, since rich lays them out slowly.
 
 
 class TurnView:
-    def __init__(self, out: Terminal, start: ChatSnapshot, *, show_user: bool = False) -> None:
+    """Prints what each event and snapshot adds to `start`, at most 15 frames a second.
+
+    `show_user` prints the user's messages too. `on_exit` gets the `SystemExit` of a frame that
+    cannot be written: a timer may draw the frame, and then there is no caller to raise it to.
+    """
+
+    def __init__(
+        self,
+        out: Terminal,
+        start: ChatSnapshot,
+        *,
+        show_user: bool = False,
+        on_exit: Callable[[SystemExit], None] = lambda exit: sys.exit(exit.code),
+    ) -> None:
         self._out = out
         self._show_user = show_user
+        self._on_exit = on_exit
         self._snapshot = start
         self._live: Live | None = None
-        self._place = len(start.messages)
+        self._message_count = len(start.messages)
         self._cursor = len(self._parts())  # The parts before it are wholly printed.
-        self._printed: dict[int, int] = {}  # For the text parts from there on: how much is.
+        self._printed: dict[int, int] = {}  # How much of each later text part is printed.
         self._settling = defaultdict[int, Settling](Settling)
-        self._calls: dict[str, str] = {}
-        self._under_way: dict[object, RenderableType] = {}
+        self._call_labels: dict[str, str] = {}
+        self._in_progress: dict[object, RenderableType] = {}
         self._last_kind: object = None
         self._mid_line = False
         self._frames = Subject[None]()
-        self._frames.pipe(throttle(1 / 15)).subscribe(lambda _: self._draw())
+        self._frames.pipe(throttle(1 / 15)).subscribe(self._on_frame)
 
     def on_event(self, event: UIStreamEvent) -> None:
         if isinstance(event, DataEvent):
@@ -63,20 +79,20 @@ class TurnView:
                 filled = round(fraction * _BAR_WIDTH)
                 label = f"{'━' * filled}{'─' * (_BAR_WIDTH - filled)} {fraction:4.0%} {label}"
             if self._out.is_terminal and (event.transient or fraction is not None):
-                self._under_way[event.name, event.id] = styled(("  " + label, "cyan"))
+                self._in_progress[event.name, event.id] = styled(("  " + label, "cyan"))
                 self._frames.on_next(None)
             else:
                 self._line(("  " + label, "dim"))
         elif isinstance(event, ResetStepEvent):
             self._line(("The server starts this step again.", "yellow"))
-            self._calls.clear()
+            self._call_labels.clear()
 
     def on_snapshot(self, snapshot: ChatSnapshot) -> None:
         before, self._snapshot = self._snapshot, snapshot
         message = last_message_of(snapshot)
-        place = message_count(snapshot)
-        if place != self._place:
-            self._place, self._cursor, self._printed = place, 0, {}
+        count = message_count(snapshot)
+        if count != self._message_count:
+            self._message_count, self._cursor, self._printed = count, 0, {}
             if message and message.role == "user" and self._show_user:
                 self._line((f"> {message.text}", "bold"), kind="user")
         if message and message.role == "assistant":
@@ -95,7 +111,7 @@ class TurnView:
     def close(self) -> None:
         self._print_text(everything=True)
         self._end_line()
-        self._under_way.clear()
+        self._in_progress.clear()
         if self._live:
             self._live.stop()
             self._live = None
@@ -138,23 +154,23 @@ class TurnView:
             detail = call.approval.request_reason or ""
         state = ((label, _STYLES.get(label, "yellow")), f"  {excerpt(detail, 200)}".rstrip())
         if call.state is ToolState.INPUT_STREAMING:
-            self._calls.pop(id, None)
-            self._under_way[id] = styled((f"● {name} ", "bold"), *state)
+            self._call_labels.pop(id, None)
+            self._in_progress[id] = styled((f"● {name} ", "bold"), *state)
             return
-        self._under_way.pop(id, None)
-        if id not in self._calls or (label == "called" and self._calls[id] in _STYLES):
+        self._in_progress.pop(id, None)
+        if id not in self._call_labels or (label == "called" and self._call_labels[id] in _STYLES):
             self._line((f"● {name} ", "bold"), brief(call.input, 200))
-        elif self._calls[id] == label != "running":
+        elif self._call_labels[id] == label != "running":
             return
-        self._calls[id] = label
+        self._call_labels[id] = label
         if label == "running" and self._out.is_terminal:
-            self._under_way[id] = styled("  ", *state)
+            self._in_progress[id] = styled("  ", *state)
         elif label != "called":
             self._line(f"  {name} ", *state)
 
     def _line(self, *pieces: str | tuple[str, str], kind: str = "line") -> None:
         self._print_text(everything=True)
-        self._begin(kind)
+        self._separate(kind)
         self._out.line_of(*pieces)
 
     def _end_line(self) -> None:
@@ -162,8 +178,8 @@ class TurnView:
             self._mid_line = False
             self._out.write("\n")
 
-    def _begin(self, kind: object) -> None:
-        """Set what follows apart from what came before, unless it is more of the same."""
+    def _separate(self, kind: object) -> None:
+        """Print a blank line if the next output is of another `kind` than the last."""
         if kind != self._last_kind:
             self._end_line()
             if self._last_kind is not None:
@@ -183,7 +199,7 @@ class TurnView:
                 self._settling.pop(index, None)
 
     def _print_text(self, *, everything: bool) -> list[RenderableType]:
-        """Print the text that has settled. Return the rest, for the live area."""
+        """Print the text that can no longer change. Return the rest, for the live area."""
         rest: list[RenderableType] = []
         for index, part, text in self._unprinted():
             style = "dim italic" if isinstance(part, ReasoningUIPart) else "none"
@@ -191,16 +207,22 @@ class TurnView:
             end = self._settling[index].length(text) if may_change else len(text)
             is_new = index not in self._printed
             if end and self._out.is_terminal:
-                self._begin(object())
+                self._separate(object())
                 self._out.print(SafeMarkdown(text[:end], style))
             elif end:
-                self._begin((self._place, index))
+                self._separate((self._message_count, index))
                 self._out.write("Reasoning: " * (is_new and style != "none") + text)
                 self._mid_line = not text.endswith("\n")
             self._printed[index] = self._printed.get(index, 0) + end
             if text[end:]:
                 rest += ["", SafeMarkdown(_end_of(text[end:], max(self._out.height - 8, 3)), style)]
         return rest
+
+    def _on_frame(self, _: None) -> None:
+        try:
+            self._draw()
+        except SystemExit as exit:
+            self._on_exit(exit)
 
     def _draw(self) -> None:
         if not self._snapshot.is_streaming:
@@ -210,7 +232,7 @@ class TurnView:
             if self._live is None:
                 self._live = Live(console=self._out, transient=True, auto_refresh=False)
                 self._live.start()
-            shown = [*rest, *list(self._under_way.values())[-5:]]
+            shown = [*rest, *list(self._in_progress.values())[-5:]]
             self._live.update(Group(*shown or [styled(("…", "dim"))]), refresh=True)
 
 

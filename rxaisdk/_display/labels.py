@@ -13,7 +13,7 @@ class ProgressReport(NamedTuple):
 
 
 def progress_of(event: DataEvent) -> ProgressReport:
-    """Read data as progress. The protocol gives it no shape, so these are the usual ones."""
+    """Read data as progress. The protocol gives it no shape, so this tries the usual keys."""
     fields = event.data if isinstance(event.data, dict) else {event.name: event.data}
 
     def number(*names: str) -> float | None:

@@ -1,4 +1,4 @@
-"""Markdown that is still growing: what has settled needs parsing only once.
+"""Markdown that is still growing. Text that can no longer change is settled, and parsed once.
 
 A text is cut between blocks at any depth, or inside a long paragraph or code block. What follows
 a cut is parsed behind a *lead*: the few lines, such as a table's head, that reopen the blocks
@@ -23,8 +23,8 @@ parser = new_parser()
 _blocks = new_parser().disable("inline")
 
 CODE = ("fence", "code_block")
-_WINDOW = 1024  # Characters that a frame may parse again.
-_LOOKAHEAD = 256  # What must have followed a cut inside a paragraph or a code block.
+_WINDOW = 1024  # A frame may parse this many characters again.
+_LOOKAHEAD = 256  # A cut inside a paragraph or a code block needs this many characters after it.
 _TRIES = 6
 _LEAD_LINES = {"list_item_open": 1, "fence": 1, "table_open": 2}
 _NEVER_FIRST = ("inline", "tbody_open", "th_open", "td_open")
@@ -48,12 +48,12 @@ def settled_length(text: str) -> int:
 
 
 class Cut(NamedTuple):
-    """A place in a text from which it can be parsed."""
+    """A position in a text from which it can be parsed."""
 
     offset: int = 0
     lead: str = ""
     skip: int = 0
-    """How many tokens come of the lead."""
+    """How many tokens the lead produces."""
     inside: str | None = None
     """The type of the token that the cut divides, if it does."""
     seen: int = 0
@@ -90,6 +90,8 @@ def pieces(text: str, cut: Cut, *, in_paragraphs: bool = True) -> Iterator[Piece
 
 
 class _Window:
+    """The text from `cut` up to `end`, parsed, in which the next cut is looked for."""
+
     def __init__(self, text: str, cut: Cut, end: int) -> None:
         self._cut, self._seen = cut, max(end, cut.seen)
         self._source = cut.source(text, end)
@@ -99,7 +101,7 @@ class _Window:
 
     def cut_between(self) -> Piece | None:
         tokens, first = self.tokens, self._cut.skip
-        places = (
+        candidates = (
             (index, token.map[0])
             for index in range(len(tokens) - 1, first, -1)
             if (token := tokens[index]).map
@@ -108,9 +110,9 @@ class _Window:
             # What a line starts can depend on the next, so both must be whole.
             and token.map[0] + 2 < len(self._lines)
         )
-        for index, line in islice(places, _TRIES):
+        for index, line in islice(candidates, _TRIES):
             lead = self._lead(index, line)
-            if cut := self._try(self._starts[line], lead, tokens[index:]):
+            if cut := self._checked_cut(self._starts[line], lead, tokens[index:]):
                 return Piece(tokens[first:index], cut)
         return None
 
@@ -145,7 +147,7 @@ class _Window:
             if inline(head) + inline(tail) != inline(token.content):
                 return None
         expected = [token.copy(content=tail), *self.tokens[index + 1 :]]
-        if cut := self._try(position, lead, expected):
+        if cut := self._checked_cut(position, lead, expected):
             before = [*self.tokens[self._cut.skip : index], token.copy(content=head)]
             return Piece(before, cut._replace(inside=token.type))
         return None
@@ -162,7 +164,8 @@ class _Window:
             kept |= {n - 1 for n in kept if n and not self._lines[n - 1].strip("> \t")}
         return "".join(self._lines[n] + "\n" for n in sorted(kept) if n < line)
 
-    def _try(self, position: int, lead: str, expected: list[Token]) -> Cut | None:
+    def _checked_cut(self, position: int, lead: str, expected: list[Token]) -> Cut | None:
+        """The cut at `position`, if what follows it still parses as `expected`."""
         moved = position - len(self._cut.lead)
         tokens = block_tokens(lead + self._source[position:])
         skip = len(tokens) - len(expected)
@@ -176,7 +179,7 @@ def _outline(tokens: list[Token]) -> list[tuple[str, int, str]]:
 
 
 class Settling:
-    """`settled_length` for the versions of one text, at the cost of what is new in each."""
+    """Computes `settled_length` as one text grows, and parses only what is new each time."""
 
     def __init__(self) -> None:
         self._cut, self._known = Cut(), ""

@@ -19,6 +19,8 @@ shell = ipython.get_ipython()
 
 
 class Shown:
+    """HTML for a cell to display. Where HTML cannot be shown, it is the repr of `source`."""
+
     def __init__(self, html: str, source: object) -> None:
         self._html, self._source = html, source
 
@@ -43,7 +45,7 @@ def show(value: ChatSnapshot | UIMessage, *, renderers: Renderers = None) -> Sho
 def follow(
     chat: ChatController, draw: Callable[[ChatFinishDetails | None], None], interval: float
 ) -> abc.DisposableBase:
-    """Draw throttled, and at once when a turn ends, before its cell does."""
+    """Call `draw` at most once per `interval`, and at once when a turn ends."""
     throttled = chat.snapshots.pipe(throttle(interval))
     return CompositeDisposable(
         throttled.subscribe(lambda _: draw(None)), chat.finishes.subscribe(draw)
@@ -59,7 +61,7 @@ class LiveView:
         self._handle = ipython.display.display(self._shown(), display_id=True)
         self._subscription = follow(chat, self._draw, interval)
         if shell:
-            _in_this_cell.append(self)
+            _drawn_in_this_cell[self] = self._drawn
 
     def _shown(self) -> Shown:
         return Shown(self._transcript.as_page(self._drawn), self._drawn)
@@ -69,6 +71,8 @@ class LiveView:
             self._transcript.note_ending(end.messages, end.error, end.is_abort)
         if (snapshot := self._chat.snapshot) is not self._drawn and self._handle:
             self._drawn = snapshot
+            if self in _drawn_in_this_cell:
+                _drawn_in_this_cell[self] = snapshot
             self._handle.update(self._shown())
 
     def dispose(self) -> None:
@@ -82,11 +86,11 @@ class LiveView:
         self.dispose()
 
     def _ipython_display_(self) -> None:
-        """It is on the page already, also as a cell's last value."""
+        """Display nothing as a cell's last value, because the output is on the page already."""
 
 
 _live_views: WeakKeyDictionary[ChatController, ref[LiveView]] = WeakKeyDictionary()
-_in_this_cell: list[LiveView] = []
+_drawn_in_this_cell: dict[LiveView, ChatSnapshot] = {}
 
 
 def live(chat: ChatController, *, renderers: Renderers = None, interval: float = 0.1) -> LiveView:
@@ -106,12 +110,12 @@ def live(chat: ChatController, *, renderers: Renderers = None, interval: float =
 
 def _as_html(value: Any) -> str | None:
     # A cell that ends in `await chat.send_text(...)` would show the chat a second time.
-    if any(view._drawn == value for view in _in_this_cell):
+    if value in _drawn_in_this_cell.values():
         return None
     return show(value)._repr_html_()
 
 
 if shell:
-    shell.events.register("post_run_cell", lambda _: _in_this_cell.clear())
+    shell.events.register("post_run_cell", lambda _: _drawn_in_this_cell.clear())
     for _cls in UIMessage, ChatSnapshot:
         shell.display_formatter.formatters["text/html"].for_type(_cls, _as_html)

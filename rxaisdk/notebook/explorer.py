@@ -40,7 +40,8 @@ class Explorer(PageWidget):
         }
         self._step = self._middle = self._ends_noted = 0
         self._is_event_whole = False
-        self._transcript.render(steps.moments[-1].snapshot)  # So that no step has all to parse.
+        # Parse all the Markdown once now, so that no later step has to.
+        self._transcript.render(steps.all[-1].snapshot)
         errors = (r for r in self._flagged if any(f.severity == "error" for f in r.findings))
         self.step = next(errors, steps.rows[-1]).first
 
@@ -55,18 +56,18 @@ class Explorer(PageWidget):
     @step.setter
     def step(self, step: int) -> None:
         with self._lock:
-            self._select(range(len(self._steps.moments))[step])
+            self._select(range(len(self._steps.all))[step])
             self._draw()
 
     @property
     def event(self) -> UIStreamEvent | None:
         """The selected event. None at a request, and at the end of a response."""
-        return self._steps.moments[self._step].event
+        return self._steps.all[self._step].event
 
     @property
     def snapshot(self) -> ChatSnapshot:
         """The chat as it stood after the selected step."""
-        return self._steps.moments[self._step].snapshot
+        return self._steps.all[self._step].snapshot
 
     def _select(self, step: int) -> None:
         self._step, self._is_event_whole = step, False
@@ -77,23 +78,23 @@ class Explorer(PageWidget):
         return self._table.line_of[rows[max(row_at(rows, self._step), 0)]] if rows else 0
 
     def _changed_parts(self) -> list[int]:
-        before = self._steps.moments[self._step - 1].snapshot
+        before = self._steps.all[self._step - 1].snapshot
         old, new = last_message_of(before), last_message_of(self.snapshot)
         if self.event is None or new is None:
             return []
         was = old.parts if old and message_count(before) == message_count(self.snapshot) else ()
         return [
-            place
-            for place, part in enumerate(new.parts)
-            if place >= len(was) or (was[place] is not part and was[place] != part)
+            index
+            for index, part in enumerate(new.parts)
+            if index >= len(was) or (was[index] is not part and was[index] != part)
         ]
 
     def _note_endings(self) -> None:
         """Tell the transcript how the responses up to the selected step ended."""
         count = bisect_right(self._ends, self._step)
-        # After a move back, all again: a later response may have taken an earlier one's place.
+        # After a move back, start over: a later response may have replaced an earlier one.
         for step in self._ends[self._ends_noted if count >= self._ends_noted else 0 : count]:
-            end = self._steps.moments[step].snapshot
+            end = self._steps.all[step].snapshot
             self._transcript.note_ending(end.messages, end.error, end.last_turn_aborted)
         self._ends_noted = count
 
@@ -103,7 +104,7 @@ class Explorer(PageWidget):
         row = steps.rows[row_at(steps.rows, step)]
         facts = {
             "step": step,
-            "isLast": step == len(steps.moments) - 1,
+            "isLast": step == len(steps.all) - 1,
             "clock": steps.clock[step],
             "length": steps.clock[-1],
             "top": self._selected_line() * panes.LINE_HEIGHT,
@@ -117,7 +118,7 @@ class Explorer(PageWidget):
             detail=panes.detail(steps, row, step, is_whole=self._is_event_whole),
         )
 
-    def _copy(self, css: str) -> str:
+    def _static_html(self, css: str) -> str:
         summary = quiet(escape(self._steps.report.summary()))
         return page(summary, *self._transcript.render(self.snapshot), css=css)
 
@@ -127,7 +128,7 @@ class Explorer(PageWidget):
                 self._perform(request)
                 self._draw()
         finally:
-            self._tell(answers=request.get("ticket"))
+            self._send_json(answers=request.get("ticket"))
 
     def _perform(self, request: dict[str, Any]) -> None:
         steps, table, step = self._steps, self._table, self._step
@@ -138,8 +139,8 @@ class Explorer(PageWidget):
             case {"action": "row", "by": int(count)} if table.rows:
                 here = row_at(table.rows, step)
                 is_between = count < 0 and here >= 0 and step > table.rows[here].last
-                place = min(max(here + count + is_between, 0), len(table.rows) - 1)
-                self._select_row(table.rows[place])
+                index = min(max(here + count + is_between, 0), len(table.rows) - 1)
+                self._select_row(table.rows[index])
             case {"action": "select", "row": int(first)}:
                 self._select_row(steps.rows[row_at(steps.rows, first)])
             case {"action": "seek", "to": seconds}:
@@ -152,8 +153,8 @@ class Explorer(PageWidget):
                 self._middle = self._selected_line()
             case {"action": "scroll", "to": pixels}:
                 self._middle = int(pixels) // panes.LINE_HEIGHT
-            case {"action": "expand", "place": place}:
-                self._transcript.show_whole(*place)
+            case {"action": "expand", "place": indexes}:
+                self._transcript.show_whole(*indexes)
             case {"action": "expand-event"}:
                 self._is_event_whole = True
 

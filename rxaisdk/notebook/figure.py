@@ -1,4 +1,7 @@
-"""A matplotlib figure that shows in a notebook without pyplot, and so is not kept by it."""
+"""A figure that shows in a notebook without pyplot, which would keep it in memory.
+
+This is a module of its own so that matplotlib, which is slow to import, loads only for a plot.
+"""
 
 import io
 

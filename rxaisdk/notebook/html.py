@@ -31,7 +31,7 @@ Renderer = Callable[[ToolUIPart], object]
 
 Renderers = Mapping[str, Renderer] | None
 
-# No SVG: it can carry scripts, and references to other hosts.
+# SVG is left out, because it can carry scripts and references to other hosts.
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp|avif);base64,[A-Za-z0-9+/=]+")
 _LONGEST_VALUE = 100_000
 _SPAN = 4000
@@ -49,12 +49,13 @@ def button(label: str, action: str, **arguments: Any) -> str:
 
 
 def as_typed(text: str) -> str:
-    # An untrusted notebook drops the style sheet, and some viewers drop `style` as well.
+    # Line breaks are also written as <br>, because an untrusted notebook drops the style sheet, and
+    # some viewers drop the `style` attribute too.
     return f'<div style="white-space: pre-wrap">{"<br>".join(escape(text).split(chr(10)))}</div>'
 
 
 def value_block(value: Any, more: str | None = None) -> Element:
-    """`value` as indented JSON, or a str as it is. With `more`, a very long one ends in that."""
+    """`value` as indented JSON, or a str as it is. If it is very long, `more` replaces its end."""
     pieces, size = [], 0
     for piece in [value] if isinstance(value, str) else _indented.iterencode(value):
         pieces.append(piece)
@@ -76,63 +77,67 @@ class PartContext(NamedTuple):
 
     is_typed: bool = False
     """A person wrote it, so it is not Markdown."""
-    halted: str | None = None
-    """The word for a call that is under way, if nothing more will come of it."""
-    can_answer: bool = False
+    cut_label: str | None = None
+    """Once the turn is over, the label for a call in progress: "stopped" or "unfinished"."""
+    can_decide: bool = False
 
 
 class PartView:
-    """Renders the versions of the part at one place, and does again only what has changed."""
+    """Renders one part as it changes. `indexes` are those of its message and of the part."""
 
-    def __init__(self, renderers: Renderers, place: tuple[int, int], has_buttons: bool) -> None:
-        self._renderers, self._place, self._has_buttons = renderers or {}, place, has_buttons
+    def __init__(self, renderers: Renderers, indexes: tuple[int, int], has_buttons: bool) -> None:
+        self._renderers, self._indexes, self._has_buttons = renderers or {}, indexes, has_buttons
         self._is_whole = False
-        self._prose: MarkdownRenderer | None = None
+        self._markdown_renderer: MarkdownRenderer | None = None
         self._part: UIPart | None = None
-        self._setting = PartContext()
+        self._context = PartContext()
         self._node = div("")
 
-    def render(self, part: UIPart, setting: PartContext) -> Element:
-        if part is not self._part or setting is not self._setting:
-            looks_same = setting == self._setting or not _depends_on_turn(part)
-            if not (looks_same and setting.is_typed == self._setting.is_typed and self._is(part)):
-                self._node = div("rxai-part", *self._content(part, setting))
-            self._part, self._setting = part, setting
+    def render(self, part: UIPart, context: PartContext) -> Element:
+        if part is not self._part or context is not self._context:
+            looks_same = context == self._context or not _depends_on_turn(part)
+            if not (
+                looks_same
+                and context.is_typed == self._context.is_typed
+                and self._is_unchanged(part)
+            ):
+                self._node = div("rxai-part", *self._content(part, context))
+            self._part, self._context = part, context
         return self._node
 
-    def _is(self, part: UIPart) -> bool:
-        return part is self._part or (not is_under_way(part) and part == self._part)
+    def _is_unchanged(self, part: UIPart) -> bool:
+        return part is self._part or (not is_in_progress(part) and part == self._part)
 
     def show_whole(self) -> None:
         self._is_whole, self._part = True, None
 
     def _value(self, value: Any) -> Element:
         if self._has_buttons:
-            more = quiet("… " + button("Show all", "expand", place=self._place))
+            more = quiet("… " + button("Show all", "expand", place=self._indexes))
         else:
             more = quiet(
-                "… The rest is in <code>messages[{}].parts[{}]</code>.".format(*self._place)
+                "… The rest is in <code>messages[{}].parts[{}]</code>.".format(*self._indexes)
             )
         return value_block(value, None if self._is_whole else more)
 
-    def _markdown(self, part: TextUIPart | ReasoningUIPart, setting: PartContext) -> Element:
-        self._prose = self._prose or MarkdownRenderer()
-        return self._prose.render(
-            part.text, is_final=not is_under_way(part) or bool(setting.halted)
+    def _markdown(self, part: TextUIPart | ReasoningUIPart, context: PartContext) -> Element:
+        self._markdown_renderer = self._markdown_renderer or MarkdownRenderer()
+        return self._markdown_renderer.render(
+            part.text, is_final=not is_in_progress(part) or bool(context.cut_label)
         )
 
-    def _content(self, part: UIPart, setting: PartContext) -> list[Node | None]:
+    def _content(self, part: UIPart, context: PartContext) -> list[Node | None]:
         match part:
-            case TextUIPart() if setting.is_typed:
+            case TextUIPart() if context.is_typed:
                 return [as_typed(part.text)]
             case TextUIPart():
                 cited = (citation.source for citation in part.citations or ())
                 links = ", ".join(link(s.url or "", s.title or s.url or s.id) for s in cited)
-                return [self._markdown(part, setting), links and quiet(f"Cites: {links}")]
+                return [self._markdown(part, context), links and quiet(f"Cites: {links}")]
             case ReasoningUIPart():
-                return [div("rxai-quiet", _folded("Reasoning", self._markdown(part, setting)))]
+                return [div("rxai-quiet", _folded("Reasoning", self._markdown(part, context)))]
             case ToolUIPart():
-                return [self._call(part, setting)]
+                return [self._call(part, context)]
             case FileUIPart() if _INLINE_IMAGE.fullmatch(part.url):
                 return [f'<img src="{part.url}" alt="{escape(part.filename or "image")}">']
             case FileUIPart():
@@ -162,21 +167,22 @@ class PartView:
             return None if html is None else f"<div>{html}</div>"
         return None if card is None else MarkdownRenderer().render(str(card))
 
-    def _call(self, call: ToolUIPart, setting: PartContext) -> Node:
+    def _call(self, call: ToolUIPart, context: PartContext) -> Node:
         custom, approval = self._custom_card(call), call.approval
         is_asked = approval is not None and not approval.is_automatic
         if custom and not (is_asked and self._has_buttons):
             return custom
         label = state_label(call)
-        if setting.halted and (
-            is_under_way(call) or (label, setting.halted) == ("called", "stopped")
+        if context.cut_label and (
+            is_in_progress(call) or (label, context.cut_label) == ("called", "stopped")
         ):
-            label = setting.halted
+            label = context.cut_label
         body: list[Node | None] = [custom]
         if call.state is ToolState.INPUT_STREAMING and len(str(call.raw_input)) > _SPAN:
-            body += quiet("Input"), self._value(call.raw_input)  # It only grows, so is cheap.
+            # Show long input as raw text. That only grows, so a frame sends just its end.
+            body += quiet("Input"), self._value(call.raw_input)
         elif (arguments := call.input) is not None:
-            # All of it where the user is asked to agree to it.
+            # Never shorten an input that the user is asked to approve.
             body += quiet("Input"), value_block(arguments) if is_asked else self._value(arguments)
         if call.state is ToolState.OUTPUT_AVAILABLE and not custom:
             body += quiet("Output"), self._value(call.output)
@@ -185,14 +191,14 @@ class PartView:
         badge = f'<span class="rxai-state rxai-{label.split()[0]}">{label}</span>'
         title = f"<code>{escape(call.title or call.tool_name)}</code> {badge}"
         is_open = label != "done" or (is_asked and self._has_buttons)
-        answer = _answer(call, setting) if is_asked and self._has_buttons else None
-        return div("rxai-card", _folded(title, *body, is_open=is_open), answer)
+        decision = _decision(call, context) if is_asked and self._has_buttons else None
+        return div("rxai-card", _folded(title, *body, is_open=is_open), decision)
 
 
-def _answer(call: ToolUIPart, setting: PartContext) -> str:
-    """The buttons, and later the answer in their place, so that no other card moves."""
+def _decision(call: ToolUIPart, context: PartContext) -> str:
+    """The buttons, or the decision that replaces them, so that no other card moves."""
     assert call.approval
-    if call.state is ToolState.APPROVAL_REQUESTED and setting.can_answer:
+    if call.state is ToolState.APPROVAL_REQUESTED and context.can_decide:
         id = call.approval.id
         content = button("Approve", "approve", id=id) + button("Deny", "deny", id=id)
     else:
@@ -204,7 +210,7 @@ def speaker(role: str) -> str:
     return f'<div class="rxai-speaker"><b>{escape(role.capitalize())}</b></div>'
 
 
-def is_under_way(part: UIPart) -> bool:
+def is_in_progress(part: UIPart) -> bool:
     if isinstance(part, ToolUIPart):
         return state_label(part) in ("writing input", "running")
     return isinstance(part, (TextUIPart, ReasoningUIPart)) and part.state == "streaming"
@@ -213,4 +219,4 @@ def is_under_way(part: UIPart) -> bool:
 def _depends_on_turn(part: UIPart) -> bool:
     if isinstance(part, ToolUIPart):
         return state_label(part) not in ("done", "failed", "denied")
-    return is_under_way(part)
+    return is_in_progress(part)

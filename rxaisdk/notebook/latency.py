@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 _MARKED = 0.5, 0.9, 0.99
 _MOST_TOOLS = 10
 _MOST_POINTS = 1000
-_LONG_TAIL = 20  # Times the median. Past that, a linear axis would show the tail alone.
+# The axis is logarithmic if the largest value is this many times the median, because a linear one
+# would then show only the tail.
+_LONG_TAIL = 20
 
 
 class _Run:
-    """The times of the prompts that ended well, in seconds."""
+    """The times of the prompts that succeeded, in seconds."""
 
     def __init__(self, name: str, results: Iterable[BatchResult], colour: str) -> None:
         self.colour = colour
@@ -34,9 +36,9 @@ class _Run:
                 failed += 1
             else:
                 self._add(result)
-        counts = f"{len(self.durations):,} good" + f", {failed:,} failed and left out" * bool(
-            failed
-        )
+        counts = f"{len(self.durations):,} good"
+        if failed:
+            counts += f", {failed:,} failed and left out"
         self.label = f"{excerpt(name, 40)}: {counts}" if name else counts
 
     def _add(self, result: BatchResult) -> None:
@@ -63,10 +65,10 @@ def latency(results: Iterable[BatchResult] | Mapping[str, Iterable[BatchResult]]
     runs = [_Run(str(name), each, f"C{n}") for n, (name, each) in enumerate(named.items())]
     figure = NotebookFigure((9, 6), layout="constrained")
     firsts, gaps, durations, tools = figure.subplots(2, 2).flat
-    _shares(firsts, "Time to first token", [(run.firsts, run.colour) for run in runs])
-    _shares(gaps, "Gaps between tokens", [(run.gaps, run.colour) for run in runs])
-    _shares(durations, "Duration", [(run.durations, run.colour) for run in runs])
-    _by_tool(tools, runs)
+    _plot_distribution(firsts, "Time to first token", [(run.firsts, run.colour) for run in runs])
+    _plot_distribution(gaps, "Gaps between tokens", [(run.gaps, run.colour) for run in runs])
+    _plot_distribution(durations, "Duration", [(run.durations, run.colour) for run in runs])
+    _plot_tools(tools, runs)
     lines = [Line2D([], [], color=run.colour) for run in runs]
     labels = [run.label for run in runs]
     legend = figure.legend(lines, labels, loc="outside upper center", ncols=2, frameon=False)
@@ -75,8 +77,8 @@ def latency(results: Iterable[BatchResult] | Mapping[str, Iterable[BatchResult]]
     return figure
 
 
-def _shares(axes: "Axes", title: str, series: Sequence[tuple[list[float], str]]) -> None:
-    """For each time, the share of the values that are no longer."""
+def _plot_distribution(axes: "Axes", title: str, series: Sequence[tuple[list[float], str]]) -> None:
+    """Plot the cumulative distribution of each series of times, in its colour."""
     import numpy
 
     spans = []
@@ -92,10 +94,10 @@ def _shares(axes: "Axes", title: str, series: Sequence[tuple[list[float], str]])
     axes.set_yticks([0, *_MARKED], ["0", "p50", "p90", "p99"])
     axes.set_ylim(0, 1.04)
     axes.grid(axis="y", alpha=0.3)
-    _finish(axes, title, spans)
+    _label_axes(axes, title, spans)
 
 
-def _by_tool(axes: "Axes", runs: Sequence[_Run]) -> None:
+def _plot_tools(axes: "Axes", runs: Sequence[_Run]) -> None:
     import numpy
 
     totals: dict[str, float] = defaultdict(float)
@@ -104,11 +106,11 @@ def _by_tool(axes: "Axes", runs: Sequence[_Run]) -> None:
             totals[name] += sum(times)
     names = sorted(totals, key=lambda name: -totals[name])[:_MOST_TOOLS]
     spans, height = [], 0.7 / max(len(runs), 2)
-    for place, run in enumerate(runs):
+    for index, run in enumerate(runs):
         for row, name in enumerate(names):
             if name in run.tools:
                 median, p90 = numpy.quantile(run.tools[name], [0.5, 0.9], method="inverted_cdf")
-                y = row + (place - (len(runs) - 1) / 2) * height
+                y = row + (index - (len(runs) - 1) / 2) * height
                 axes.barh(y, median, height * 0.9, color=run.colour, alpha=0.55)
                 axes.plot([median, p90], [y, y], color=run.colour, marker="|", markevery=[1])
                 spans.append((median, p90))
@@ -116,11 +118,11 @@ def _by_tool(axes: "Axes", runs: Sequence[_Run]) -> None:
     axes.set_yticks(range(len(names)), labels, parse_math=False, size=9)
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     some = f", top {len(names)} of {len(totals)}" * (len(totals) > len(names))
-    _finish(axes, f"Time by tool, p50 to p90{some}", spans)
+    _label_axes(axes, f"Time by tool, p50 to p90{some}", spans)
 
 
-def _finish(axes: "Axes", title: str, spans: Sequence[tuple[float, float]]) -> None:
-    """`spans` has the median and the largest value of each thing that is drawn."""
+def _label_axes(axes: "Axes", title: str, spans: Sequence[tuple[float, float]]) -> None:
+    """Add the title and the time axis. `spans` has each series' median and largest value."""
     from matplotlib.ticker import MaxNLocator
 
     axes.set_title(title, loc="left", size=11)

@@ -38,7 +38,7 @@ _parser.add_render_rule("image", _image_as_link)
 _parser.add_render_rule("link_open", _open_link)
 
 
-class _Open(NamedTuple):
+class _OpenElement(NamedTuple):
     """An element that is not closed yet. Later pieces add to the same list of children."""
 
     tag: str
@@ -48,12 +48,12 @@ class _Open(NamedTuple):
 
 class _Settled(NamedTuple):
     cut: Cut
-    stack: tuple[tuple[_Open, int], ...]
+    stack: tuple[tuple[_OpenElement, int], ...]
     """The elements that are open at the cut, each with its number of children there."""
 
 
 class MarkdownRenderer:
-    """Renders the versions of one text. Going on or back costs the same at any length."""
+    """Renders one text as it grows or shrinks. It parses only what follows the nearest cut."""
 
     def __init__(self) -> None:
         self._whole: tuple[str, Element] | None = None
@@ -62,7 +62,7 @@ class MarkdownRenderer:
 
     def _start_over(self) -> None:
         self._known, self._may_differ = "", False
-        self._settled = [_Settled(Cut(), ((_Open("div", {}, []), 0),))]
+        self._settled = [_Settled(Cut(), ((_OpenElement("div", {}, []), 0),))]
 
     def render(self, text: str, *, is_final: bool = True) -> Element:
         if "\r" in text:
@@ -70,13 +70,14 @@ class MarkdownRenderer:
         if not text.startswith(self._known[: len(text)]):
             self._start_over()
         self._settle(text)
-        place = bisect_right(self._settled, len(text), key=lambda settled: settled.cut.seen) - 1
-        # A link's definition, or the end of an emphasis, can lie beyond a cut.
-        if is_final and place and (self._may_differ or "]:" in text):
+        index = bisect_right(self._settled, len(text), key=lambda settled: settled.cut.seen) - 1
+        # Parse a final text whole if cutting may have changed it: a link's definition or the end of
+        # an emphasis can lie beyond a cut.
+        if is_final and index and (self._may_differ or "]:" in text):
             if not (self._whole and self._whole[0] == text):
                 self._whole = text, _finish(text, self._settled[0]) or Element("div", {}, ())
             return self._whole[1]
-        if rendered := _finish(text, self._settled[place]):
+        if rendered := _finish(text, self._settled[index]):
             return rendered
         self._divides_paragraphs = False
         self._start_over()
@@ -112,7 +113,11 @@ def _finish(text: str, settled: _Settled) -> Element | None:
 
 
 def _build(
-    stack: list[_Open], tokens: list[Token], env: dict[str, Any], in_code: bool, stays_in_code: bool
+    stack: list[_OpenElement],
+    tokens: list[Token],
+    env: dict[str, Any],
+    in_code: bool,
+    stays_in_code: bool,
 ) -> None:
     inherited = len(stack)
 
@@ -129,16 +134,16 @@ def _build(
             head = stack[-2].children[0]
             close()
             close()
-            stack += _Open("table", {}, [head]), _Open("tbody", {}, [])
+            stack += _OpenElement("table", {}, [head]), _OpenElement("tbody", {}, [])
         elif token.type == "inline" and len(stack[-1].children) == _MOST_SPANS:
             tag = stack[-1].tag
             close()
-            stack.append(_Open(tag, {}, []))
+            stack.append(_OpenElement(tag, {}, []))
         parent = stack[-1]
         if token.nesting > 0:
-            # Whether a list is loose is known only at its end, so all lists are set alike.
+            # Whether a list is loose is known only at its end, so all lists look alike.
             tag = "div" if token.tag == "p" and parent.tag == "li" else token.tag
-            stack.append(_Open(tag, {name: str(v) for name, v in token.attrs.items()}, []))
+            stack.append(_OpenElement(tag, {name: str(v) for name, v in token.attrs.items()}, []))
         elif token.nesting < 0:
             close()
         elif token.type == "inline":
@@ -147,7 +152,7 @@ def _build(
             parent.children.append(html if parent.tag in ("td", "th") else f"<span>{html}</span>")
         elif token.type in CODE:
             if not (in_code and token is tokens[0]):
-                stack.append(_Open("pre", {}, []))
+                stack.append(_OpenElement("pre", {}, []))
             stack[-1].children.append(f"<span>{escape(token.content)}</span>")
             if not (stays_in_code and token is tokens[-1]):
                 close()

@@ -24,7 +24,7 @@ class PageWidget(anywidget.AnyWidget):
     _copy_class = traitlets.Unicode().tag(sync=True)
 
     def __init__(self) -> None:
-        # JupyterLab has a page's requests handled on a thread beside the one that runs cells.
+        # A lock is needed because JupyterLab handles a page's requests on a second thread.
         self._lock = RLock()
         self._slots: dict[str, Element] = {}
         self._facts: dict[str, Any] = {}
@@ -37,8 +37,8 @@ class PageWidget(anywidget.AnyWidget):
         """Do what the page asks."""
         raise NotImplementedError
 
-    def _copy(self, css: str) -> str:
-        """What is to stand in the widget's place without a kernel, as HTML of the class `css`."""
+    def _static_html(self, css: str) -> str:
+        """The HTML, of the class `css`, that a notebook shows when it has no kernel."""
         raise NotImplementedError
 
     def _on_message(
@@ -49,8 +49,9 @@ class PageWidget(anywidget.AnyWidget):
         else:
             self._handle_request(request, buffers)
 
-    def _tell(self, **message: Any) -> int:
-        # As ASCII text: half an emoji, which a server may send, would fail the kernel's encoder.
+    def _send_json(self, **message: Any) -> int:
+        # Send ASCII text, because a server may send a lone surrogate, which would make the kernel's
+        # encoder fail.
         text = json.dumps(message, separators=(",", ":"))
         self.send({"json": text})
         return len(text)
@@ -67,10 +68,12 @@ class PageWidget(anywidget.AnyWidget):
             self._slots |= slots
             self._facts, self._version = facts, self._version + 1
             if self._whole:
-                self._sent_since_whole += self._tell(
+                self._sent_since_whole += self._send_json(
                     version=self._version, slots=patches, facts=facts
                 )
-            if self._sent_since_whole >= len(self._whole):  # So this at most doubles the cost.
+            # Refresh `_whole` once the patches add up to its size. That at most doubles the bytes
+            # that are sent.
+            if self._sent_since_whole >= len(self._whole):
                 self._send_whole()
 
     def _send_whole(self) -> None:
@@ -90,7 +93,7 @@ class PageWidget(anywidget.AnyWidget):
 
     def _shown_copy(self) -> Shown:
         with self._lock:
-            return Shown(self._copy(self._copy_class), self)
+            return Shown(self._static_html(self._copy_class), self)
 
     def _ipython_display_(self) -> None:
         """A notebook saves no widget, so a plain copy goes with it, which the page hides."""

@@ -32,7 +32,7 @@ def strip(steps: Steps) -> Element:
             marks["request"].add(here)
         elif row.type != "end":
             marks[_lane_of(row.type)].update(columns[row.first : row.last + 1])
-        elif steps.moments[row.first].snapshot.error:
+        elif steps.all[row.first].snapshot.error:
             marks["error"].add(here)
         for finding in row.findings:
             marks[finding.severity].add(here)
@@ -80,7 +80,7 @@ class Table:
                 self._lines += (row, finding, False), (row, finding, True)
 
     def render(self, middle: int, step: int) -> Element:
-        # In strides, so that most frames send one or two lines.
+        # Move the window ten lines at a time, so that most frames change only a line or two.
         top = max(min(middle, len(self._lines)) // 10 * 10 - _LINES_SENT // 2, 0)
         lines = [self._line(*line, step) for line in self._lines[top : top + _LINES_SENT]]
         size = f"height: {len(self._lines) * LINE_HEIGHT}px; padding-top: {top * LINE_HEIGHT}px"
@@ -91,7 +91,7 @@ class Table:
             text = f"fix: {finding.fix}" if is_fix else _problem(finding)
             start = f'<div class="rxai-line rxai-{finding.severity}" data-row="{row.first}">'
             return f'{start}<span title="{escape(text)}">{escape(text)}</span></div>'
-        moment, count = self._steps.moments[row.first], len(row.deltas)
+        played, count = self._steps.all[row.first], len(row.deltas)
         is_selected = row.first <= step <= row.last
         kind = escape(excerpt(row.type, 40))
         if count > 1:
@@ -102,12 +102,12 @@ class Table:
             )
         gap = f'<span class="rxai-gap">+{row.gap:.1f} s</span> ' if row.gap else ""
         cells = [
-            f'<span class="rxai-number">{moment.number if moment.event else ""}</span>',
-            f'<span class="rxai-time">{moment.time:.2f}</span>' if self._steps.is_timed else "",
+            f'<span class="rxai-number">{played.number if played.event else ""}</span>',
+            f'<span class="rxai-time">{played.time:.2f}</span>' if self._steps.is_timed else "",
             f"<span>{gap}<b>{kind}</b> {escape(row.summary)}</span>",
         ]
         colour = COLOURS.get(_lane_of(row.type), "transparent")
-        css = "rxai-line" if moment.event else "rxai-line rxai-boundary"
+        css = "rxai-line" if played.event else "rxai-line rxai-boundary"
         return (
             f'<div class="{css}" role="option" aria-selected="{str(is_selected).lower()}"'
             f' data-row="{row.first}" style="border-color: {colour}">{"".join(cells)}</div>'
@@ -119,18 +119,18 @@ def _problem(finding: Finding) -> str:
 
 
 def detail(steps: Steps, row: StepRow, step: int, *, is_whole: bool) -> Element:
-    moment = steps.moments[step]
-    place = f"event {moment.number}" if moment.event else row.type
-    title = f"<b>Response {moment.response}, {place}</b>"
+    played = steps.all[step]
+    position = f"event {played.number}" if played.event else row.type
+    title = f"<b>Response {played.response}, {position}</b>"
     if steps.is_timed:
-        title += f" at {moment.time:.3f} s"
+        title += f" at {played.time:.3f} s"
         if step and row.type not in ("request", "resume"):
-            title += f" (+{(moment.time - steps.moments[step - 1].time) * 1000:,.0f} ms)"
+            title += f" (+{(played.time - steps.all[step - 1].time) * 1000:,.0f} ms)"
     findings = (
         f'<div class="rxai-card rxai-{finding.severity}">{escape(_problem(finding))}'
         f"<br><b>Fix:</b> {escape(finding.fix)}</div>"
         for finding in row.findings
     )
     more = None if is_whole else quiet("… " + button("Show all", "expand-event"))
-    fields = moment.event.to_json() if moment.event else row.to_json()
+    fields = played.event.to_json() if played.event else row.to_json()
     return div("", f"<div>{title}</div>", *findings, value_block(fields, more))

@@ -17,13 +17,13 @@ from ..recording import Recording
 from ..recording.playback import PlaybackStep, play
 from ..testing import Finding, check_stream
 
-_LONGEST_PAUSE = 0.5  # Between responses, where it is a person who takes the time.
+_LONGEST_PAUSE = 0.5  # A longer wait between responses is the user's, so playback shortens it.
 _UNTIMED_STEP = 1 / 30
 
 
-def _delta(moment: PlaybackStep) -> tuple[tuple[type, str], str] | None:
+def _delta(step: PlaybackStep) -> tuple[tuple[type, str], str] | None:
     """The part that a delta adds to, and its text."""
-    event = moment.event
+    event = step.event
     if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent)):
         return (type(event), event.id), event.delta
     if isinstance(event, ToolInputDeltaEvent):
@@ -76,10 +76,10 @@ class StepRow:
 
 
 class Steps:
-    """Each request, event and end of a response is a step."""
+    """A recording's steps and their rows. Each request, event and end of a response is a step."""
 
     def __init__(self, recording: Recording, long_gap: float) -> None:
-        self.moments: list[PlaybackStep] = []
+        self.all: list[PlaybackStep] = []
         self.clock: list[float] = []
         """When each step comes in playback."""
         self.rows: list[StepRow] = []
@@ -88,49 +88,47 @@ class Steps:
         findings = defaultdict[int, dict[int | None, list[Finding]]](dict)
         for finding in self.report.findings:
             findings[finding.response].setdefault(finding.event, []).append(finding)
-        for number, group in groupby(play(recording.exchanges), lambda moment: moment.response):
-            moments = list(group)
+        for number, group in groupby(play(recording.exchanges), lambda step: step.response):
+            steps = list(group)
             exchange, found = recording.exchanges[number - 1], findings[number]
-            # Playback has no moment for a request or an end that changes nothing on show.
-            request, last = moments[0], moments[-1]._replace(event=None)
+            # Playback omits a request or an end that changes nothing visible, so add them.
+            request, last = steps[0], steps[-1]._replace(event=None)
             if request.event:
-                before = self.moments[-1] if self.moments else request
+                before = self.all[-1] if self.all else request
                 request = request._replace(event=None, time=exchange.time, snapshot=before.snapshot)
             head = {"status": exchange.status_code, "headers": dict(exchange.headers or {})}
             kind = "resume" if exchange.is_resume else "request"
-            self._add(request, StepRow(len(self.moments), kind, _without_empty(head)))
-            self._add_events(moments, found, long_gap)
-            end = self._add(last, StepRow(len(self.moments), "end", _ending(last)), long_gap)
-            # These are about the whole response, or lie beyond the event that ended it.
+            self._add(request, StepRow(len(self.all), kind, _without_empty(head)))
+            self._add_events(steps, found, long_gap)
+            end = self._add(last, StepRow(len(self.all), "end", _ending(last)), long_gap)
+            # The findings that are left concern the whole response, or events after its end.
             end.findings = [finding for left in found.values() for finding in left]
 
     def _add_events(
-        self, moments: list[PlaybackStep], found: dict[int | None, list[Finding]], long_gap: float
+        self, steps: list[PlaybackStep], found: dict[int | None, list[Finding]], long_gap: float
     ) -> None:
         run = None
-        for moment in moments:
-            if moment.event is None:
+        for step in steps:
+            if step.event is None:
                 continue
-            part, text = _delta(moment) or (None, "")
-            is_alone = moment.number in found
-            if part and part == run and not is_alone and self._wait(moment) < long_gap:
-                row = self._add(moment, None)
+            part, text = _delta(step) or (None, "")
+            has_findings = step.number in found
+            if part and part == run and not has_findings and self._wait(step) < long_gap:
+                row = self._add(step, None)
             else:
-                row = self._add(
-                    moment, StepRow(len(self.moments), moment.event.type, moment.event), long_gap
-                )
-                row.findings = found.pop(moment.number, [])
+                row = self._add(step, StepRow(len(self.all), step.event.type, step.event), long_gap)
+                row.findings = found.pop(step.number, [])
             if part:
                 row.deltas.append(text)
-            run = None if is_alone else part
+            run = None if has_findings else part
 
-    def _wait(self, moment: PlaybackStep) -> float:
-        return max(moment.time - self.moments[-1].time, 0) if self.moments else 0
+    def _wait(self, step: PlaybackStep) -> float:
+        return max(step.time - self.all[-1].time, 0) if self.all else 0
 
     def _add(
-        self, moment: PlaybackStep, row: StepRow | None, long_gap: float | None = None
+        self, step: PlaybackStep, row: StepRow | None, long_gap: float | None = None
     ) -> StepRow:
-        wait = self._wait(moment)
+        wait = self._wait(step)
         if row:
             self.rows.append(row)
             if long_gap is None:
@@ -140,7 +138,7 @@ class Steps:
         self.clock.append(
             self.clock[-1] + (wait if self.is_timed else _UNTIMED_STEP) if self.clock else 0
         )
-        self.moments.append(moment)
+        self.all.append(step)
         return self.rows[-1]
 
     def at_time(self, seconds: float) -> int:
@@ -151,7 +149,7 @@ class Steps:
 
 
 def row_at(rows: list[StepRow], step: int) -> int:
-    """The place of the last of `rows` that starts at `step` or before it. -1 if none does."""
+    """The index of the last of `rows` that starts at `step` or before it. -1 if none does."""
     return bisect_right(rows, step, key=lambda row: row.first) - 1
 
 
@@ -159,15 +157,15 @@ def walk(rows: list[StepRow], step: int, direction: int) -> Iterator[int]:
     """The steps of `rows` that follow `step`, or with a `direction` of -1, that precede it."""
     here = row_at(rows, step)
     if direction > 0:
-        for place in range(max(here, 0), len(rows)):
-            yield from range(max(rows[place].first, step + 1), rows[place].last + 1)
+        for index in range(max(here, 0), len(rows)):
+            yield from range(max(rows[index].first, step + 1), rows[index].last + 1)
     else:
-        for place in range(here, -1, -1):
-            yield from range(min(rows[place].last, step - 1), rows[place].first - 1, -1)
+        for index in range(here, -1, -1):
+            yield from range(min(rows[index].last, step - 1), rows[index].first - 1, -1)
 
 
-def _ending(moment: PlaybackStep) -> dict[str, Any]:
-    snapshot = moment.snapshot
+def _ending(step: PlaybackStep) -> dict[str, Any]:
+    snapshot = step.snapshot
     error = snapshot.error and f"{type(snapshot.error).__name__}: {snapshot.error}"
     status = "stopped" if snapshot.last_turn_aborted else str(snapshot.status)
     return _without_empty(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from .._util.text import excerpt
+from ..operators.metrics import Stopwatch
 from ..protocol import (
     AppendPartEvent,
     DataEvent,
@@ -32,29 +33,37 @@ class _Lane:
     end: float
     ticks: list[float] = attrs.Factory(list)
     marks: list[float] = attrs.Factory(list)
-    first_token: float | None = None
-    """On a request's lane, as is `ending`."""
     ending: str | None = None
+    """On a request's lane: "failed" or "stopped", if it ended that way."""
+    stopwatch: Stopwatch = attrs.Factory(Stopwatch)
+    """Only that of a request's lane is given events."""
+
+    @property
+    def time_to_first_token(self) -> float | None:
+        return self.stopwatch.metrics().time_to_first_token
 
     @property
     def title(self) -> str:
         notes = [self.ending] if self.ending else []
-        if self.first_token is not None:
-            notes.append(f"first token {(self.first_token - self.start) * 1000:.0f} ms")
+        if (wait := self.time_to_first_token) is not None:
+            notes.append(f"first token {wait * 1000:.0f} ms")
         return f"{self.label}: {', '.join(notes)}" if notes else self.label
 
 
 class _Lanes:
+    """Sorts playback steps into a lane for each request and each part."""
+
     def __init__(self) -> None:
         self.all: list[_Lane] = []
         self._requests: dict[int, _Lane] = {}
         self._by_id: dict[tuple[str, str | None], _Lane] = {}
 
-    def add(self, moment: PlaybackStep) -> None:
-        event, time, snapshot = moment.event, moment.time, moment.snapshot
-        if (request := self._requests.get(moment.response)) is None:
-            request = _Lane(f"request {moment.response}", "request", time, time)
-            self._requests[moment.response] = request
+    def add(self, step: PlaybackStep) -> None:
+        event, time, snapshot = step.event, step.time, step.snapshot
+        if (request := self._requests.get(step.response)) is None:
+            request = _Lane(f"request {step.response}", "request", time, time)
+            request.stopwatch.request(time)
+            self._requests[step.response] = request
             self.all.append(request)
         request.end = time
         if event is None:
@@ -63,8 +72,7 @@ class _Lanes:
         if event is None or (lane := self._lane(event, time)) is None:
             return
         lane.end = time
-        if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent)) and request.first_token is None:
-            request.first_token = time
+        request.stopwatch.event(event, time)
         if isinstance(event, (TextDeltaEvent, ReasoningDeltaEvent, ToolInputDeltaEvent)):
             lane.ticks.append(time)
         elif lane.kind not in ("text", "reasoning") and not event.type.endswith("-start"):
@@ -101,8 +109,8 @@ def timeline(recording: Recording) -> "Figure":
     from .figure import NotebookFigure
 
     found = _Lanes()
-    for moment in play(recording.exchanges):
-        found.add(moment)
+    for step in play(recording.exchanges):
+        found.add(step)
     lanes, rows = found.all, range(len(found.all))
     colours = [COLOURS.get(lane.kind, GREY) for lane in lanes]
     figure = NotebookFigure((9, 1.2 + 0.28 * min(len(lanes), _MOST_LABELS)), layout="constrained")
@@ -121,15 +129,15 @@ def timeline(recording: Recording) -> "Figure":
             if points:
                 colour = COLOURS.get(kind, GREY)
                 axes.plot(*zip(*points, strict=True), marker, markersize=size, color=colour)
-    waits = [lane.first_token or lane.start for lane in lanes]
+    waits = [lane.start + (lane.time_to_first_token or 0) for lane in lanes]
     axes.hlines(rows, starts, waits, colors=GREY, linewidth=height / 2, capstyle="butt")
     for ending, marker, colour in ("failed", "X", _RED), ("stopped", "s", GREY):
         if cut := [(lane.end, row) for row, lane in enumerate(lanes) if lane.ending == ending]:
             axes.plot(*zip(*cut, strict=True), marker, color=colour, label=ending, clip_on=False)
-    # Every word is a lane's label, so none can overprint another, however close the turns are.
-    step = len(lanes) // _MOST_LABELS + 1
-    axes.set_yticks(rows[::step], [lane.title for lane in lanes[::step]], parse_math=False)
-    for label, lane in zip(axes.get_yticklabels(), lanes[::step], strict=True):
+    # All text goes into the lanes' labels, so that none overlaps however close the turns are.
+    stride = len(lanes) // _MOST_LABELS + 1
+    axes.set_yticks(rows[::stride], [lane.title for lane in lanes[::stride]], parse_math=False)
+    for label, lane in zip(axes.get_yticklabels(), lanes[::stride], strict=True):
         if lane.kind == "request":
             label.set(fontweight="bold", color=_RED if lane.ending == "failed" else "black")
     axes.set_ylim(max(len(lanes), 1) - 0.4, -0.6)

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from .._util.text import well_formed
 from ..protocol import ChatError, ChatSnapshot, UIMessage
-from .html import PartContext, PartView, Renderers, is_under_way, quiet, speaker
+from .html import PartContext, PartView, Renderers, is_in_progress, quiet, speaker
 from .tree import Element, Node, div, grouped, to_html
 
 
@@ -19,8 +19,8 @@ _STYLE = f"<style>{asset('transcript.css')}</style>"
 
 
 def page(*content: Node | None, css: str = "") -> str:
-    """An output that stands alone."""
-    # MathJax would otherwise typeset a model's text, `\href` and all.
+    """The HTML of a whole output, with its style sheet."""
+    # These classes keep MathJax from typesetting a model's text, and so from running `\href`.
     root = div(f"rxai tex2jax_ignore mathjax_ignore {css}".strip(), *content)
     return well_formed(_STYLE + to_html(root))
 
@@ -36,32 +36,40 @@ def _last_question(messages: Sequence[UIMessage]) -> int:
 
 
 class _MessageView:
-    def __init__(self, renderers: Renderers, place: int, has_buttons: bool) -> None:
-        self._renderers, self._place, self._has_buttons = renderers, place, has_buttons
+    """Renders one message as it changes, with a view for each of its parts."""
+
+    def __init__(self, renderers: Renderers, index: int, has_buttons: bool) -> None:
+        self._renderers, self._index, self._has_buttons = renderers, index, has_buttons
         self.parts: list[PartView] = []
         self.shown: tuple[object, ...] = ()
         self._node = div("")
-        self._setting = PartContext()
+        self._context = PartContext()
 
     def render(
-        self, message: UIMessage, setting: PartContext, ending: str | None, marked: Collection[int]
+        self, message: UIMessage, context: PartContext, ending: str | None, marked: Collection[int]
     ) -> Element:
-        shown = (id(message), setting, ending, marked)
+        shown = (id(message), context, ending, marked)
         if shown == self.shown:
             return self._node
-        self.shown, self._message = shown, message  # Held, so that its id stays its own.
-        if setting != self._setting:
-            self._setting = setting
-        for index in range(len(self.parts), len(message.parts)):
-            self.parts.append(PartView(self._renderers, (self._place, index), self._has_buttons))
+        # Keep the message alive, so that no other object can get its `id()`.
+        self.shown, self._message = shown, message
+        if context != self._context:
+            self._context = context
+        for part_index in range(len(self.parts), len(message.parts)):
+            self.parts.append(
+                PartView(self._renderers, (self._index, part_index), self._has_buttons)
+            )
         parts = [
-            view.render(part, self._setting)
+            view.render(part, self._context)
             for view, part in zip(self.parts, message.parts, strict=False)
         ]
-        for index in marked:
-            parts[index] = parts[index]._replace(attributes={"class": "rxai-part rxai-changed"})
-        # None is an ending that nobody saw. A clean one may leave parts open, too.
-        if ending is None and setting.halted and any(map(is_under_way, message.parts)):
+        for part_index in marked:
+            parts[part_index] = parts[part_index]._replace(
+                attributes={"class": "rxai-part rxai-changed"}
+            )
+        # `ending` is None if it is not known how the turn ended. Only then do open parts suggest
+        # that it was cut, since a clean ending may also leave some open.
+        if ending is None and context.cut_label and any(map(is_in_progress, message.parts)):
             ending = quiet("<i>Unfinished.</i>")
         said = div(f"rxai-{message.role}", speaker(message.role), *grouped(parts))
         self._node = div("rxai-message", said, ending)
@@ -69,7 +77,7 @@ class _MessageView:
 
 
 class Transcript:
-    """Renders the snapshots of one chat, and does again only what has changed.
+    """Renders the snapshots of one chat, and renders again only what has changed.
 
     `has_buttons` is for a widget: approvals can be answered, and long values shown whole.
     """
@@ -83,8 +91,8 @@ class Transcript:
         self, messages: Sequence[UIMessage], error: ChatError | None, is_abort: bool
     ) -> None:
         """Remember how a turn ended, which a snapshot tells only until the next begins."""
-        for place in range(_last_question(messages), len(messages)):
-            self._endings.pop(place, None)
+        for index in range(_last_question(messages), len(messages)):
+            self._endings.pop(index, None)
         if messages:
             self._endings[len(messages) - 1] = messages[-1].id, error, is_abort
 
@@ -93,31 +101,31 @@ class Transcript:
         self._views[message].shown = ()
 
     def render(
-        self, snapshot: ChatSnapshot, *, marked: Collection[int] = (), can_answer: bool = False
+        self, snapshot: ChatSnapshot, *, marked: Collection[int] = (), can_decide: bool = False
     ) -> list[Element]:
-        """A node for each message. `marked` are the places of parts of the last, to highlight."""
+        """A node for each message. `marked` are indexes of parts to highlight in the last."""
         messages, nodes = snapshot.messages, []
-        for place in range(len(self._views), len(messages)):
-            self._views.append(_MessageView(self._renderers, place, self._has_buttons))
+        for index in range(len(self._views), len(messages)):
+            self._views.append(_MessageView(self._renderers, index, self._has_buttons))
         current, last = _last_question(messages), len(messages) - 1
-        for place, message in enumerate(messages):
-            id, error, is_abort = self._endings.get(place, (None, None, False))
+        for index, message in enumerate(messages):
+            id, error, is_abort = self._endings.get(index, (None, None, False))
             is_known = id == message.id
-            if place == last and not snapshot.is_streaming:
+            if index == last and not snapshot.is_streaming:
                 was_clean = snapshot.finish_reason or (is_known and not (error or is_abort))
                 error, is_abort = snapshot.error, snapshot.last_turn_aborted
                 is_known = bool(was_clean or error or is_abort)
-            elif place >= current or not is_known:
+            elif index >= current or not is_known:
                 error, is_abort, is_known = None, False, False
-            halted = "stopped" if is_abort else "unfinished"
-            setting = PartContext(
+            cut_label = "stopped" if is_abort else "unfinished"
+            context = PartContext(
                 is_typed=message.role != "assistant",
-                halted=None if place == last and snapshot.is_streaming else halted,
-                can_answer=can_answer and place >= current,
+                cut_label=None if index == last and snapshot.is_streaming else cut_label,
+                can_decide=can_decide and index >= current,
             )
             ending = _ending(error, is_abort) if is_known else None
-            marks = marked if place == last else ()
-            nodes.append(self._views[place].render(message, setting, ending, marks))
+            marks = marked if index == last else ()
+            nodes.append(self._views[index].render(message, context, ending, marks))
         if not messages and (ending := _ending(snapshot.error, snapshot.last_turn_aborted)):
             nodes.append(div("rxai-message", ending))
         return nodes

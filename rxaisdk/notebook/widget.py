@@ -47,7 +47,9 @@ class ChatWidget(PageWidget):
         self._tasks: set[asyncio.Task[None]] = set()
         self._saved: ChatSnapshot | None = None
         self._draw()
-        noted = chat.data_events.filter(lambda event: bool(event.transient)).map(self._note)
+        noted = chat.data_events.filter(lambda event: bool(event.transient)).map(
+            self._record_progress
+        )
         self._subscription = CompositeDisposable(
             follow(chat, self._draw, interval),
             noted.pipe(throttle(interval)).subscribe(lambda _: self._draw()),
@@ -61,7 +63,7 @@ class ChatWidget(PageWidget):
 
     # Drawing
 
-    def _note(self, event: DataEvent) -> None:
+    def _record_progress(self, event: DataEvent) -> None:
         with self._lock:
             self._progress[event.name, event.id] = event
             if len(self._progress) > _MOST_BARS:
@@ -74,11 +76,11 @@ class ChatWidget(PageWidget):
                 self._progress.clear()
                 for transcript in self._transcript, self._plain:
                     transcript.note_ending(end.messages, end.error, end.is_abort)
-            nodes = self._transcript.render(snapshot, can_answer=True)
-            for place, message in enumerate(snapshot.messages):
+            nodes = self._transcript.render(snapshot, can_decide=True)
+            for index, message in enumerate(snapshot.messages):
                 if message.role == "user":
-                    edit = self._edit_button(place, message)
-                    nodes[place] = div("rxai-message", *nodes[place].children, edit)
+                    edit = self._edit_button(index, message)
+                    nodes[index] = div("rxai-message", *nodes[index].children, edit)
             denies = _would_deny(snapshot)
             self._show(
                 {"isStreaming": snapshot.is_streaming, "denies": denies},
@@ -90,14 +92,14 @@ class ChatWidget(PageWidget):
                 self._saved = snapshot
                 self._save()
 
-    def _edit_button(self, place: int, message: UIMessage) -> str:
-        known = self._edit_buttons.get(place)
+    def _edit_button(self, index: int, message: UIMessage) -> str:
+        known = self._edit_buttons.get(index)
         if not known or known[0] is not message:
             edit = button("Edit", "edit", id=message.id, text=message.text)
-            known = self._edit_buttons[place] = message, edit
+            known = self._edit_buttons[index] = message, edit
         return known[1]
 
-    def _copy(self, css: str) -> str:
+    def _static_html(self, css: str) -> str:
         return self._plain.as_page(self._chat.snapshot, css)
 
     # Requests from the page
@@ -108,24 +110,25 @@ class ChatWidget(PageWidget):
         if request["action"] == "upload":
             self._uploads.setdefault(request["key"], bytearray()).extend(buffers[0])
         elif loop := running_loop():
-            task = loop.create_task(self._answer(request))
+            task = loop.create_task(self._perform_and_acknowledge(request))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         else:
-            self._tell(answers=request.get("ticket"), refusal="No event loop is running.")
+            self._send_json(answers=request.get("ticket"), refusal="No event loop is running.")
 
-    async def _answer(self, request: dict[str, Any]) -> None:
+    async def _perform_and_acknowledge(self, request: dict[str, Any]) -> None:
         def accept() -> None:
             self._draw()
-            self._tell(answers=request.get("ticket"))
+            self._send_json(answers=request.get("ticket"))
 
-        # Misuse is raised before the first wait, so a request that gets that far is accepted.
+        # The chat raises misuse before its first await. So if this callback gets to run, the
+        # request has been accepted.
         acceptance = asyncio.get_running_loop().call_soon(accept)
         try:
             await self._perform(request)
         except (ValueError, RuntimeError) as error:
             acceptance.cancel()
-            self._tell(answers=request.get("ticket"), refusal=str(error))
+            self._send_json(answers=request.get("ticket"), refusal=str(error))
 
     async def _perform(self, request: dict[str, Any]) -> None:
         chat, snapshot = self._chat, self._chat.snapshot
@@ -144,13 +147,14 @@ class ChatWidget(PageWidget):
             case {"action": "stop"}:
                 chat.stop()
             case {"action": "retry"} if _can_retry(snapshot):
-                # Starting over would forget what was approved, and run again what has run.
+                # If a tool was approved or has run, continue the turn. Regenerating would forget
+                # the approval and run the tool again.
                 await (chat.continue_turn if _has_acted(snapshot) else chat.regenerate)()
             case {"action": "regenerate"} if not snapshot.is_streaming:
                 await chat.regenerate()
-            case {"action": "expand", "place": place}:
+            case {"action": "expand", "place": indexes}:
                 with self._lock:
-                    self._transcript.show_whole(*place)
+                    self._transcript.show_whole(*indexes)
 
     async def _send_message(self, text: str, request: dict[str, Any]) -> None:
         files = [
@@ -174,6 +178,7 @@ def _would_deny(snapshot: ChatSnapshot) -> list[str]:
 
 
 def _require_warning(snapshot: ChatSnapshot, request: dict[str, Any]) -> None:
+    """Refuse a message that would deny an approval about which the page has not yet warned."""
     if set(_would_deny(snapshot)) - set(request.get("denies", ())):
         raise ValueError("Not sent: a call has just asked for approval, and this would deny it.")
 

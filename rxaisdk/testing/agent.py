@@ -9,7 +9,7 @@ from ..protocol import ToolState, ToolUIPart, UIMessage
 
 Chunk = dict[str, Any]
 Script = Iterator[Chunk | float]
-"""Chunks, and pauses in seconds."""
+"""The chunks of a response, with pauses in seconds between them."""
 
 _RETURN_TRIP = "Book a return trip"
 """The one message that leads to two approvals."""

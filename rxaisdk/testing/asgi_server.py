@@ -17,13 +17,20 @@ _MAX_UNREAD = 64
 
 
 class AppCall:
-    """One call of the app, in a task of its own."""
+    """One call of the app, in a task of its own.
 
-    def __init__(self, app: App, scope: Message) -> None:
+    `on_late_error` gets an exception that no turn can report, because the client has gone.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        scope: Message,
+        on_late_error: Callable[[Exception], None] = lambda error: None,
+    ) -> None:
         self.is_answered = False
         """The app has sent the end of its response."""
-        self.on_late_error: Callable[[Exception], None] = lambda error: None
-        """Gets an exception that no turn will report."""
+        self._on_late_error = on_late_error
         self._to_app: asyncio.Queue[Message | None] = asyncio.Queue()
         self._from_app: asyncio.Queue[Message | None] = asyncio.Queue()
         self._has_room = asyncio.Event()
@@ -36,16 +43,18 @@ class AppCall:
             await app(scope, self._receive, self._send)
         except Exception as error:
             self._error = error
-            if scope["type"] == "http":  # Even a turn that ends well, at `[DONE]`, can hide one.
+            # Always log it: a turn that has ended well at `[DONE]` would never show it.
+            if scope["type"] == "http":
                 _log.exception("the app raised an exception")
         finally:
             self._from_app.put_nowait(None)
-            self._report()
+            self._report_late_error()
 
     async def _receive(self) -> Message:
         if message := await self._to_app.get():
             return message
-        self._to_app.put_nowait(None)  # For each listener, and however often it asks.
+        # Put the marker back, so that every later `receive` also gets the disconnect.
+        self._to_app.put_nowait(None)
         return {"type": "http.disconnect"}
 
     async def _send(self, message: Message) -> None:
@@ -54,11 +63,13 @@ class AppCall:
         if message["type"] == "http.response.body" and not message.get("more_body"):
             self.is_answered = True
             self._to_app.put_nowait(None)
-            return  # Without a pause, or the disconnect would cancel what the app does next.
+            # Do not yield to the loop: the disconnect would cancel what the app does next.
+            return
         if self._is_connected and self._from_app.qsize() > _MAX_UNREAD:
             self._has_room.clear()
             await self._has_room.wait()
-        await asyncio.sleep(0)  # An app that never waits would otherwise finish unseen.
+        # Yield to the loop, so that the client sees each message even if the app never awaits.
+        await asyncio.sleep(0)
 
     async def ask(self, message: Message) -> Message | None:
         """The app's answer, or None if it has returned."""
@@ -86,11 +97,11 @@ class AppCall:
         self._is_connected = False
         self._to_app.put_nowait(None)
         self._has_room.set()
-        self._report()
+        self._report_late_error()
 
-    def _report(self) -> None:
+    def _report_late_error(self) -> None:
         if not self._is_connected and (error := self.take_error()):
-            self.on_late_error(error)
+            self._on_late_error(error)
 
 
 class AppServer:
@@ -118,16 +129,15 @@ class AppServer:
     async def call(self, scope: Message) -> AppCall:
         if self._startup:
             await self.start()
-        call = AppCall(self._app, {**scope, "state": dict(self._state)})
-        call.on_late_error = self._on_late_error
+        call = AppCall(self._app, {**scope, "state": dict(self._state)}, self._on_late_error)
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
         return call
 
     async def close(self) -> None:
         if self._lifespan is None or self._startup is None:
-            # Outside `async with` this holds up a turn. One that was stopped must end promptly,
-            # so its call gets a moment, and then runs on by itself.
+            # Outside `async with`, a turn waits for this method. A stopped turn must end promptly,
+            # so its call is waited for only briefly, and then runs on by itself.
             stopped = [call for call in self._calls if not call.is_answered]
             await self._finish([call for call in self._calls if call.is_answered])
             if stopped:

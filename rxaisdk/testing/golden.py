@@ -8,8 +8,8 @@ from typing import Any, overload
 from ..protocol import UIMessage
 from ..protocol.internal import as_messages
 
-# Where the protocol has ids and signatures, by the keys that lead there. Lists have no key.
-_PLACES = {
+# The kind of id or signature at each path in a message. A path has keys, but no list indexes.
+_ID_PATHS = {
     "id": "message",
     "parts.id": "part",
     "parts.toolCallId": "call",
@@ -20,7 +20,7 @@ _PLACES = {
     "parts.sourceId": "source",
     "parts.citations.source.id": "source",
 }
-_PROVIDERS_OWN = re.compile(
+_PROVIDER_ID_PATH = re.compile(
     r"[pP]roviderMetadata\.(.*\.)?((item|response|request)Id|\w*([sS]ignature|[eE]ncryptedContent))$"
 )
 _SHORTEST_GENERATED = 8  # A shorter id, such as "1", can be in a tool's output by chance.
@@ -54,7 +54,7 @@ def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str]
             if (kind, holder[key]) not in ids:
                 counts[kind] += 1
             holder[key] = ids.setdefault((kind, holder[key]), f"{kind}-{counts[kind]}")
-    # The app's own data may point to a call or a message.
+    # Replace the ids in the app's own data too, which may refer to a call or a message.
     generated = {
         id: new for (_, id), new in reversed(ids.items()) if len(id) >= _SHORTEST_GENERATED
     }
@@ -65,7 +65,7 @@ def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str]
 
 
 def _kind(path: str) -> str | None:
-    return _PLACES.get(path[1:]) or ("provider" if _PROVIDERS_OWN.search(path) else None)
+    return _ID_PATHS.get(path[1:]) or ("provider" if _PROVIDER_ID_PATH.search(path) else None)
 
 
 def _strings(holder: Any, path: str, ignored: tuple[str, ...]) -> Iterator[tuple[str, Any, Any]]:

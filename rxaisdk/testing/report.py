@@ -15,15 +15,15 @@ class Finding(Value):
 
     severity: Severity
     event: int | None
-    """The event's number in its response, from 1. None if it is about no one event."""
+    """The event's number in its response, from 1. None if no single event is at fault."""
     problem: str
     fix: str
     response: int = 1
     """Which response of a recording it is in."""
 
     def __str__(self) -> str:
-        place = "" if self.event is None else f" at event {self.event}"
-        return f"{self.severity}{place}: {self.problem}\n  fix: {self.fix}"
+        location = "" if self.event is None else f" at event {self.event}"
+        return f"{self.severity}{location}: {self.problem}\n  fix: {self.fix}"
 
 
 @attrs.frozen(repr=False)
@@ -43,7 +43,7 @@ class CheckReport:
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
-        """What it accepts, but is likely a mistake."""
+        """What `useChat` accepts, but is likely a mistake."""
         return tuple(finding for finding in self.findings if finding.severity == "warning")
 
     @property

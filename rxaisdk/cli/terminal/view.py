@@ -64,7 +64,7 @@ class TurnView:
         self._message_count = len(start.messages)
         self._cursor = len(self._parts())  # The parts before it are wholly printed.
         self._printed: dict[int, int] = {}  # How much of each later text part is printed.
-        self._settling = defaultdict[int, Settling](Settling)
+        self._settled = defaultdict[int, Settling](Settling)
         self._call_labels: dict[str, str] = {}
         self._in_progress: dict[object, RenderableType] = {}
         self._last_kind: object = None
@@ -196,7 +196,7 @@ class TurnView:
             if index == self._cursor and not is_open:
                 self._cursor += 1
                 self._printed.pop(index, None)
-                self._settling.pop(index, None)
+                self._settled.pop(index, None)
 
     def _print_text(self, *, everything: bool) -> list[RenderableType]:
         """Print the text that can no longer change. Return the rest, for the live area."""
@@ -204,7 +204,7 @@ class TurnView:
         for index, part, text in self._unprinted():
             style = "dim italic" if isinstance(part, ReasoningUIPart) else "none"
             may_change = self._out.is_terminal and part.state == "streaming" and not everything
-            end = self._settling[index].length(text) if may_change else len(text)
+            end = self._settled[index].length(text) if may_change else len(text)
             is_new = index not in self._printed
             if end and self._out.is_terminal:
                 self._separate(object())

@@ -13,7 +13,7 @@ _QUALIFIERS = ("Final", "NotRequired", "ReadOnly", "Required")
 def bare(annotation: Any) -> Any:
     """`annotation` without what changes nothing in JSON: `Annotated`, `NewType`, a `type` alias."""
     origin = get_origin(annotation)
-    # By name, since `typing_extensions` has its own of each.
+    # Compare by name, because `typing_extensions` has its own copy of each qualifier.
     if origin is Annotated or getattr(origin, "_name", None) in _QUALIFIERS:
         return bare(get_args(annotation)[0])
     if isinstance(annotation, TypeVar):
@@ -40,12 +40,12 @@ def class_of(annotation: Any) -> type | None:
 
 
 def is_model(cls: Any) -> bool:
-    """Whether it is pydantic's, which is not imported for this."""
+    """Whether `cls` is a pydantic model. It is detected without importing pydantic."""
     return hasattr(cls, "model_validate_json")
 
 
 def field_names(cls: Any) -> list[str] | None:
-    """The fields that make an attrs class or a dataclass. None for any other class."""
+    """The `__init__` fields of an attrs class or a dataclass. None for any other class."""
     if attrs.has(cls):
         return [field.name for field in attrs.fields(cls) if field.init]
     if dataclasses.is_dataclass(cls):
@@ -74,7 +74,7 @@ def walk(annotation: Any, fields: Callable[[type], Iterable[Any]]) -> Iterator[A
 
     `fields(cls)` gives the annotations to follow in a class.
     """
-    seen: list[Any] = []  # Not a set: a literal can hold what has no hash.
+    seen: list[Any] = []  # This is a list because a literal can hold unhashable values.
 
     def visit(current: Any) -> Iterator[Any]:
         current = bare(current)
@@ -82,7 +82,8 @@ def walk(annotation: Any, fields: Callable[[type], Iterable[Any]]) -> Iterator[A
             return
         seen.append(current)
         cls = class_of(current)
-        if not is_literal(current) and not is_model(cls):  # A model checks its own.
+        # A pydantic model is not entered, because pydantic checks its fields itself.
+        if not is_literal(current) and not is_model(cls):
             for inner in (*get_args(current), *(fields(cls) if cls else ())):
                 yield from visit(inner)
         yield current
@@ -91,7 +92,7 @@ def walk(annotation: Any, fields: Callable[[type], Iterable[Any]]) -> Iterator[A
 
 
 def name_of(annotation: Any) -> str:
-    """As it would be written in code that has imported its parts."""
+    """`annotation` as it would be written in code, without module names."""
     if is_union(annotation):
         return " | ".join(map(name_of, get_args(annotation)))
     cls, arguments = class_of(annotation), get_args(annotation)

@@ -21,7 +21,8 @@ class ChatError(Exception):
     event_number: int | None = None
     """The event at fault, counted from 1 in its response."""
 
-    partial_message: Any = None  # Not annotated as what it is, since messages import errors.
+    # The type is `Any` because importing `UIMessage` here would be circular.
+    partial_message: Any = None
     """From `read_message` and `scan_snapshots`: the `UIMessage` that had arrived."""
 
     def __init__(self, message: str = "", *more: object, fix: str = "") -> None:
@@ -33,15 +34,15 @@ class ChatError(Exception):
 
     def at_event(self, number: int) -> Self:
         """Name the event at fault, unless one is named already."""
-        return self._place(number, f"Event {number}")
+        return self._add_location(number, f"Event {number}")
 
     def after_event(self, count: int) -> Self:
         """Say how far the stream had come, unless an event is named already."""
-        return self._place(count, f"After event {count}" if count else "Before any event")
+        return self._add_location(count, f"After event {count}" if count else "Before any event")
 
-    def _place(self, number: int, place: str) -> Self:
+    def _add_location(self, number: int, location: str) -> Self:
         if self.event_number is None:
-            self.event_number, self.args = number, (f"{place}: {self}",)
+            self.event_number, self.args = number, (f"{location}: {self}",)
         return self
 
 
@@ -89,7 +90,7 @@ class ChatValueError(ChatError, ValueError):
     """A JSON value does not fit the type that was asked for."""
 
 
-# These are not exported: they tell the chat what to try again, and `check` whom to blame.
+# These are not exported. They tell the chat what to retry, and `check` which side is at fault.
 
 
 class TruncatedStreamError(ChatProtocolError):
@@ -97,7 +98,7 @@ class TruncatedStreamError(ChatProtocolError):
 
 
 class TooDeepError(ChatLimitError):
-    """`Limits.max_depth` was passed. The reference has no such limit."""
+    """`Limits.max_depth` was passed. The AI SDK's own client has no such limit."""
 
 
 class UnreachableError(ChatConnectionError):

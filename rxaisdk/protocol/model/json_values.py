@@ -21,7 +21,7 @@ class _Frozen:
 
 
 class FrozenDict(_Frozen, dict[str, Any]):
-    """A subclass, so that `json`, pandas and `isinstance` take it for what it was."""
+    """A read-only dict. It subclasses dict so that `json`, pandas and `isinstance` accept it."""
 
     __slots__ = ()
     __ior__ = popitem = setdefault = update = _refuse
@@ -99,7 +99,7 @@ def _simplify(item: Any) -> Any:
     return list(item) if isinstance(item, (list, tuple)) else unstructure(item)
 
 
-# ASCII output, since a lone surrogate can travel only as an escape.
+# The output is ASCII, since a lone surrogate can travel only as an escape.
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_simplify).encode
 
 
@@ -107,7 +107,7 @@ def dumps(item: Any) -> str:
     """Compact JSON text. NaN and Infinity become null, as they do in JavaScript."""
     try:
         return _encode(item)
-    except (ValueError, TypeError):  # Or a key that is no string, such as a date.
+    except (ValueError, TypeError):  # The encoder refuses NaN, and keys such as a date.
         return _encode(copy_json(item))
 
 

@@ -2,8 +2,8 @@
 
 import os
 
-# What people attach to chats, and Python's own table lacks or systems disagree on. Windows calls
-# a .csv an Excel sheet.
+# These are common attachments that Python's own table lacks, or on which systems disagree. For
+# example, Windows calls a .csv an Excel sheet.
 _KNOWN = {
     ".avif": "image/avif",
     ".heic": "image/heic",
@@ -40,6 +40,6 @@ def guess_media_type(filename: str) -> str:
     import mimetypes
 
     suffix = os.path.splitext(filename)[1].lower()
-    # By the suffix alone, or a name with a colon in it would be read as a URL.
+    # Pass only the suffix, because `guess_type` would read a name with a colon as a URL.
     guessed, compression = mimetypes.guess_type(f"file{suffix}")
     return _KNOWN.get(suffix) or (None if compression else guessed) or "application/octet-stream"

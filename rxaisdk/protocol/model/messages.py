@@ -54,11 +54,9 @@ class UIMessage(WireValue):
 
     def metadata_as(self, cls: type[T]) -> T | None:
         """The metadata as `cls`, or None when there is none."""
-        return (
-            None
-            if self.metadata is None
-            else structure(copy_json(self.metadata), cls, "The metadata")
-        )
+        if self.metadata is None:
+            return None
+        return structure(copy_json(self.metadata), cls, "The metadata")
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "UIMessage":
@@ -74,7 +72,7 @@ class UIMessage(WireValue):
 def before_message(
     messages: tuple[UIMessage, ...], message_id: str | None, *, or_reply: bool
 ) -> tuple[UIMessage, ...]:
-    """The messages before the one with this id or, failing that, before a closing reply."""
+    """The messages before the one with this id or else, with `or_reply`, before a last reply."""
     ids = [message.id for message in messages] if message_id else []
     if message_id and message_id in ids:
         return messages[: ids.index(message_id)]
@@ -83,7 +81,8 @@ def before_message(
 
 def ending_with(messages: tuple[UIMessage, ...], last: UIMessage) -> tuple[UIMessage, ...]:
     """The transcript of a client that has `messages`, and posts `last` alone."""
-    # The browser makes up the id of a reply that came without one.
+    # A posted reply replaces the last one even if their ids differ, because the browser makes up an
+    # id for a reply that came without one.
     return (*before_message(messages, last.id, or_reply=last.role == "assistant"), last)
 
 

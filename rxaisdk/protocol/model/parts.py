@@ -89,7 +89,7 @@ class ToolState(StrEnum):
 
 @value
 class ToolApproval(WireValue):
-    """The server's request to confirm a call, and the answer once there is one."""
+    """The server's request to confirm a call, and the decision once there is one."""
 
     id: str
     approved: bool | None = None
@@ -190,7 +190,7 @@ class FileUIPart(WireValue):
 
 @value
 class SourceUrlUIPart(WireValue):
-    """A web page that the answer draws on."""
+    """A web page that the reply draws on."""
 
     type: ClassVar[str] = "source-url"
     source_id: str
@@ -201,7 +201,7 @@ class SourceUrlUIPart(WireValue):
 
 @value
 class SourceDocumentUIPart(WireValue):
-    """A document that the answer draws on."""
+    """A document that the reply draws on."""
 
     type: ClassVar[str] = "source-document"
     source_id: str
@@ -244,7 +244,7 @@ class RunningToolOutput(WireValue):
 
 @value
 class RunningToolResult(WireValue):
-    """The server's word that a call is still running, and what the model was told meanwhile."""
+    """The server's notice that a call is still running, and what the model was told meanwhile."""
 
     type: Literal["tool-result"]
     tool_call_id: str
@@ -326,7 +326,8 @@ _TOOL_STATES = tuple(ToolState)
 def read_part(kind: str, data: dict[str, Any]) -> UIPart:
     """Read a part of type `kind` from its other keys."""
     if kind in ("text", "reasoning") and type(data.get("text")) is str:
-        data["text"] = well_formed(data["text"])  # JavaScript stores half an emoji after a stop.
+        # After a stop, a JavaScript app can store text that ends in half a surrogate pair.
+        data["text"] = well_formed(data["text"])
     if cls := _BY_TYPE.get(kind):
         return reader(cls)(data)
     if kind == "reasoning-file":

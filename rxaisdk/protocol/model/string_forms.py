@@ -1,4 +1,4 @@
-"""The types that JSON has no word for, and the strings that stand for them."""
+"""The types that JSON lacks, and the strings that stand for them."""
 
 import base64
 import re

@@ -51,6 +51,7 @@ def mismatch(expected: type, found: Any) -> ValueError:
 
 
 def exactly(found: Any, expected: type) -> Any:
+    """`found`, if it is a JSON value of the type `expected`. Otherwise raise a ValueError."""
     if type(found) is expected:
         return found
     # JSON has one kind of number: 2 is a fine float, and 2.0 a fine int.
@@ -90,7 +91,7 @@ def require_readable(annotation: Any, what: str) -> None:
 
 
 def _fields_to_read(cls: type) -> Iterable[Any]:
-    # With a converter, an attrs field makes its own type out of the JSON.
+    # Skip the attrs fields that have a converter, since it builds their type from the JSON.
     own = {field.name for field in attrs.fields(cls) if field.converter} if attrs.has(cls) else ()
     return [annotation for name, annotation in field_types(cls).items() if name not in own]
 
@@ -122,18 +123,18 @@ def _read_string_form(found: Any, cls: type) -> Any:
 
 
 def _read_model(data: Any, model: Any) -> Any:
-    # From text, since strict mode takes a date or an enum as a string only there.
+    # Pass JSON text, because only then does strict mode accept a string for a date or an enum.
     return model.model_validate_json(json.dumps(data), strict=True)
 
 
-def _spells(found: Any, choice: Any) -> bool:
+def _matches_literal(found: Any, choice: Any) -> bool:
     plain = choice.value if isinstance(choice, Enum) else choice
     return found == plain and isinstance(found, bool) == isinstance(plain, bool)
 
 
 def _read_literal(found: Any, literal: Any) -> Any:
     for choice in get_args(literal):
-        if _spells(found, choice):
+        if _matches_literal(found, choice):
             return choice
     raise ValueError(f"expected {' or '.join(map(repr, get_args(literal)))}")
 
@@ -161,7 +162,7 @@ def _union_hook(union: Any) -> Hook:
             except Exception as error:
                 failures.append(error)
         if type(data) in (dict, list) or len(members) == 1:
-            raise failures[0]  # That of the likeliest member, with its path.
+            raise failures[0]  # This is the error of the likeliest member, and names the path.
         raise ValueError(f"expected {name_of(union)}, found {excerpt(json.dumps(data), 40)}")
 
     return read
@@ -175,7 +176,10 @@ def _candidates(data: Any, shapes: list[tuple[Any, type | None, dict[str, Any]]]
             ranked.append((0, member))
         elif kind is wanted is dict and fields:
             tags = (key for key in fields if key in data and is_literal(fields[key]))
-            if all(any(_spells(data[key], tag) for tag in get_args(fields[key])) for key in tags):
+            if all(
+                any(_matches_literal(data[key], tag) for tag in get_args(fields[key]))
+                for key in tags
+            ):
                 ranked.append((len(data.keys() - fields), member))
         elif kind is wanted:
             ranked.append((0, member))
@@ -209,7 +213,7 @@ def _number_keys_hook(annotation: Any) -> Hook:
 @functools.cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter()
-    # By class, to displace cattrs' own hooks for them.
+    # These are registered by class, because only that overrides the hooks of cattrs itself.
     hooks: dict[type, Hook] = {
         **dict.fromkeys(_SCALARS, _read_scalar),
         **dict.fromkeys(STRING_FORMS, _read_string_form),
@@ -221,7 +225,7 @@ def _converter() -> cattrs.Converter:
         converter.register_structure_hook(cls, hook)
     building: set[Any] = set()
 
-    def guarded(annotation: Any) -> Hook:
+    def checking_container(annotation: Any) -> Hook:
         # cattrs would read "ab" as ["a", "b"], so check the kind before its own hook runs.
         building.add(annotation)
         try:
@@ -232,7 +236,7 @@ def _converter() -> cattrs.Converter:
         return lambda data, _: hook(exactly(data, kind), annotation)
 
     converter.register_structure_hook_factory(
-        lambda cls: _container(cls) is not None and cls not in building, guarded
+        lambda cls: _container(cls) is not None and cls not in building, checking_container
     )
     converter.register_structure_hook_factory(_has_number_keys, _number_keys_hook)
     converter.register_structure_hook_factory(is_union, _union_hook)
@@ -269,13 +273,14 @@ def require_writable(annotation: Any, what: str) -> None:
 
 
 def _fields_to_write(cls: type) -> Iterable[Any]:
-    with suppress(NameError):  # Writing needs no annotation, so one for type checkers is no fault.
+    # An annotation that only type checkers can resolve is no error, since writing ignores it.
+    with suppress(NameError):
         return () if hasattr(cls, "_wire") else field_types(cls).values()
     return ()
 
 
 def _may_be_written(cls: type) -> bool:
-    """Whether an instance of `cls`, of one of its subclasses or of what fits it, has a form."""
+    """Whether some value that is annotated as `cls`, such as a subclass's, can become JSON."""
     if cls is type(None) or hasattr(cls, "_wire") or _writer(cls):
         return True
     if cls.__module__ == "collections.abc":
@@ -305,7 +310,7 @@ def _writer(cls: type) -> Callable[[Any], Any] | None:
 
 
 def _write_numpy(item: Any) -> Any:
-    # As they are, times in nanoseconds would become integers, and long floats stay NumPy's.
+    # Convert first: `tolist` turns nanosecond times into integers, and keeps long floats NumPy's.
     nearest = {"M": "datetime64[us]", "m": "timedelta64[us]", "f": float, "c": complex}
     is_day = item.dtype == "datetime64[D]"
     return (item if is_day else item.astype(nearest.get(item.dtype.kind, item.dtype))).tolist()

@@ -15,7 +15,7 @@ _TOOL_STATES = {
 
 
 def modernized(message: Json) -> Json:
-    """`message`, which is changed in place, with today's `parts`. Raises ValueError."""
+    """Convert `message` in place to have today's `parts`, and return it. Raises ValueError."""
     if not message.get("parts") and (parts := _parts_from_fields(message)) is not None:
         message["parts"] = parts
     if isinstance(parts := message.get("parts"), (list, tuple)):
@@ -112,7 +112,7 @@ def _file(part: Json) -> Json:
     return file
 
 
-# For each old type: the key that only its old form has, and what makes today's of it.
+# For each old type: the key that only its old form has, and the function that converts it.
 _OLD_PARTS: dict[str, tuple[str, Callable[[Json], Json]]] = {
     "tool-invocation": ("toolInvocation", _tool),
     "reasoning": ("reasoning", _reasoning),

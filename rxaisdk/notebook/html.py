@@ -96,11 +96,8 @@ class PartView:
     def render(self, part: UIPart, context: PartContext) -> Element:
         if part is not self._part or context is not self._context:
             looks_same = context == self._context or not _depends_on_turn(part)
-            if not (
-                looks_same
-                and context.is_typed == self._context.is_typed
-                and self._is_unchanged(part)
-            ):
+            is_same_author = context.is_typed == self._context.is_typed
+            if not (looks_same and is_same_author and self._is_unchanged(part)):
                 self._node = div("rxai-part", *self._content(part, context))
             self._part, self._context = part, context
         return self._node
@@ -122,9 +119,8 @@ class PartView:
 
     def _markdown(self, part: TextUIPart | ReasoningUIPart, context: PartContext) -> Element:
         self._markdown_renderer = self._markdown_renderer or MarkdownRenderer()
-        return self._markdown_renderer.render(
-            part.text, is_final=not is_in_progress(part) or bool(context.cut_label)
-        )
+        is_final = not is_in_progress(part) or bool(context.cut_label)
+        return self._markdown_renderer.render(part.text, is_final=is_final)
 
     def _content(self, part: UIPart, context: PartContext) -> list[Node | None]:
         match part:

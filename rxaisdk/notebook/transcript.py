@@ -55,18 +55,14 @@ class _MessageView:
         self.shown, self._message = shown, message
         if context != self._context:
             self._context = context
-        for part_index in range(len(self.parts), len(message.parts)):
-            self.parts.append(
-                PartView(self._renderers, (self._index, part_index), self._has_buttons)
-            )
+        for index in range(len(self.parts), len(message.parts)):
+            self.parts.append(PartView(self._renderers, (self._index, index), self._has_buttons))
         parts = [
             view.render(part, self._context)
             for view, part in zip(self.parts, message.parts, strict=False)
         ]
-        for part_index in marked:
-            parts[part_index] = parts[part_index]._replace(
-                attributes={"class": "rxai-part rxai-changed"}
-            )
+        for index in marked:
+            parts[index] = parts[index]._replace(attributes={"class": "rxai-part rxai-changed"})
         # `ending` is None if it is not known how the turn ended. Only then do open parts suggest
         # that it was cut, since a clean ending may also leave some open.
         if ending is None and context.cut_label and any(map(is_in_progress, message.parts)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
@@ -119,14 +120,13 @@ async def _run(
 ) -> None:
     # Prompts that have succeeded are skipped, so an index in this run is not that in the file.
     running: dict[int, tuple[int, Entry]] = {}
+    run_indexes = itertools.count()
 
     def remaining_prompts() -> Iterator[Any]:
-        left = (
-            pair for pair in enumerate(prompts) if not (results and results.has_succeeded(pair[0]))
-        )
-        for run_index, (index, entry) in enumerate(left):
-            running[run_index] = index, entry
-            yield entry["prompt"]
+        for index, entry in enumerate(prompts):
+            if not (results and results.has_succeeded(index)):
+                running[next(run_indexes)] = index, entry
+                yield entry["prompt"]
 
     def keep(result: BatchResult) -> None:
         line = line_of(*running.pop(result.index), result)

@@ -94,9 +94,7 @@ class _EventList:
             self._number += 1
             fields = step.event.to_json()
             kind = excerpt(fields.pop("type"))
-            prefix = f"{self._number:>5} {step.time:8.3f}s  "
-            self._out.line_of(
-                (prefix, "dim"), (kind, "cyan"), f" {dumps(fields)}" if fields else ""
-            )
+            when = f"{self._number:>5} {step.time:8.3f}s  "
+            self._out.line_of((when, "dim"), (kind, "cyan"), f" {dumps(fields)}" if fields else "")
         elif step.snapshot.error:
             print_error(step.snapshot.error)

@@ -4,13 +4,18 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from . import _pickles
 from .chat import *  # noqa: F403
 from .operators.iterate import iterate as iterate
 from .protocol import *  # noqa: F403
 
+_pickles.register_moved_classes()
+
 _ON_DEMAND = "transports", "recording", "blocking", "relay", "batch", "testing", "notebook"
 
-if not TYPE_CHECKING:  # A type checker follows the stars, and would accept any name below.
+if (
+    not TYPE_CHECKING
+):  # A type checker follows the stars. With `__getattr__` it would accept any name.
     from . import chat, protocol
 
     __all__ = sorted([*chat.__all__, *protocol.__all__, "iterate"])

@@ -1,1 +1,1 @@
-"""What transports over the network and in process share. It does without aiohttp."""
+"""What transports over the network and in process share. It does not import aiohttp."""

@@ -53,6 +53,6 @@ class Cookies:
 
 
 def _request(path: str) -> Request:
-    # With one origin the host decides nothing, and the jar's rules for `localhost` and for
-    # `Secure` on loopback are not a browser's.
+    # The jar serves one origin, so the real host is not needed. A made-up one avoids the jar's
+    # rules for `localhost` and for `Secure` on loopback, which differ from a browser's.
     return Request(f"https://origin.invalid{path}")

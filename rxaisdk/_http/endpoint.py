@@ -55,7 +55,7 @@ class Endpoint:
         scheme = "https" if self.url.scheme in ("https", "wss") else "http"
         variable = f"{scheme}_proxy"
         if variable not in os.environ and variable.upper() not in os.environ:
-            return None  # Spares each request two passes over the whole environment.
+            return None  # This spares each request two passes over the whole environment.
         proxies = urllib.request.getproxies_environment()
         proxy, host = proxies.get(scheme), f"{self.url.host}:{self.url.port}"
         if not proxy or urllib.request.proxy_bypass_environment(host, proxies):  # type: ignore[attr-defined]

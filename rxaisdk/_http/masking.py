@@ -1,4 +1,4 @@
-"""Masking credentials in what a server says went wrong: it quotes the token that it refuses."""
+"""Masking credentials in a server's errors, which often quote the token that was refused."""
 
 import re
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
@@ -6,15 +6,14 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
-from ..chat.body import divert
-from ..chat.transport import close_body
+from ..chat.response import PushingBody, close_body
 from ..protocol import ChatError
 from ..protocol.internal import loads
 
 _SHORTEST = 6  # Anything shorter would be found in ordinary words.
 _HARMLESS = ("accept", "content-", "user-agent", "host", "origin", "sec-ch-", "sec-fetch-")
 _COOKIE_VALUE = re.compile(r'="?([^;"]+)')
-_PLAIN_RUN = re.compile(r"([A-Za-z0-9_-]+)")  # What no encoder escapes.
+_PLAIN_RUN = re.compile(r"([A-Za-z0-9_-]+)")
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 _EVENT_END = re.compile(rb"(\n\n|\n\r\n?|\r\r\n?)")
@@ -34,7 +33,7 @@ class Secrets:
         self.texts = sorted((text for text in found if len(text) >= _SHORTEST), key=len)[::-1]
         runs = {max(_PLAIN_RUN.findall(text), key=len, default="")[-32:] for text in self.texts}
         self.marks = [run.encode() for run in runs]
-        """Bytes that hold none of these hold no secret, however it is escaped."""
+        """A piece of each secret that no encoder escapes. Data with none of them has no secret."""
 
     def may_be_in(self, data: bytes) -> bool:
         return any(map(data.__contains__, self.marks))
@@ -86,7 +85,7 @@ def _escapes(character: str) -> str:
     return f"(?:{backslashes}{re.escape(character)}|(?i:{in_json}|{in_url}))"
 
 
-class MaskedBody:
+class MaskedBody(PushingBody):
     """A body that is all error, with `secrets` masked wherever the reads cut them."""
 
     def __init__(self, body: AsyncIterable[bytes], secrets: Secrets) -> None:
@@ -113,8 +112,12 @@ class MaskedBody:
                 return data
         raise self._end
 
-    def divert(self, take: Callable[[bytes], bool]) -> None:
-        divert(self._body, lambda data: self._may_pass(data) and take(data))
+    def push_to(self, take: Callable[[bytes], object]) -> bool:
+        def take_masked(data: bytes) -> None:
+            if self._may_pass(data) or (data := self._feed(data)):
+                take(data)
+
+        return isinstance(self._body, PushingBody) and self._body.push_to(take_masked)
 
     def _may_pass(self, data: bytes) -> bool:
         return self._is_clear and data.endswith(b"\n\n") and not self._secrets.may_be_in(data)

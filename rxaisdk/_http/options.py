@@ -1,4 +1,4 @@
-"""The HTTP form of a request, for transports over the network and in process alike."""
+"""From a transport's options and a request to the headers and the body that go out."""
 
 import inspect
 import re
@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
+from .._util.callbacks import maybe_await
 from ..chat import ChatRequest
-from ..chat.transport import as_chat_error, lowercase
+from ..chat.request import default_body, lowercase
 from ..protocol import ChatError
-from ..protocol.internal import EVENT_STREAM, PROTOCOL_HEADER
+from ..protocol.internal import EVENT_STREAM, PROTOCOL_HEADER, callback_error
 
 T = TypeVar("T")
 
@@ -26,16 +27,15 @@ async def resolve(source: Any, name: str, *arguments: Any) -> Any:
     if source is None or type(source) is dict:
         return source
     try:
-        result = source(*arguments) if callable(source) else source
-        return await result if inspect.isawaitable(result) else result
+        return await maybe_await(source(*arguments) if callable(source) else source)
     except Exception as error:
-        raise ChatError(str(as_chat_error(error, f"the `{name}` function"))) from error
+        raise callback_error(error, f"the `{name}` function") from error
 
 
 async def user_headers(source: HeaderSource, extra: Mapping[str, str]) -> dict[str, str]:
     headers = lowercase(await resolve(source, "headers") or {}) | lowercase(extra)
     for name, content in headers.items():
-        # Neither is quoted: a mistake can put a credential in either.
+        # A bad name or value is never quoted, since a mistake can put a credential in either.
         if not _HEADER_NAME.fullmatch(name):
             raise ChatError("a header's name has a space, a colon or another illegal character")
         if not isinstance(content, str) or _NOT_IN_A_HEADER.search(content):
@@ -48,26 +48,31 @@ def with_defaults(headers: Mapping[str, str], *, has_body: bool) -> dict[str, st
     return {"accept": EVENT_STREAM, PROTOCOL_HEADER: "v1", **content_type, **headers}
 
 
-def replaces_body(body: BodySource, *, if_optional: bool) -> bool:
-    """Whether `body` is a function of the request, and not the source of fields to merge in.
+class RequestBody:
+    """A transport's `body` option: fields to merge in, or a function that replaces the body."""
 
-    `if_optional` is the answer for a function that can be called with or without the request.
-    """
-    if not callable(body):
-        if body is not None and not isinstance(body, Mapping):
-            raise TypeError(f"body must be a mapping or a function, not {type(body).__name__}")
-        return False
+    def __init__(self, source: BodySource) -> None:
+        if not (callable(source) or isinstance(source, Mapping | None)):
+            raise TypeError(f"body must be a mapping or a function, not {type(source).__name__}")
+        self._source = source
+        self.is_replaced = callable(source) and _takes_an_argument(source)
+        """Whether it is a function of the request."""
+
+    async def build(self, request: ChatRequest, merge: Callable[..., Any] = default_body) -> Any:
+        """What the function returns, or else `merge(request, the transport's fields)`."""
+        if self.is_replaced:
+            return await resolve(self._source, "body", request)
+        return merge(request, as_fields(await resolve(self._source, "body") or {}))
+
+
+def _takes_an_argument(function: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(body).bind(*[None] * if_optional)
+        inspect.signature(function).bind(None)
     except TypeError:
-        return not if_optional
-    except ValueError:  # A built-in that shows no signature.
+        return False
+    except ValueError:  # It is a built-in that shows no signature.
         pass
-    return if_optional
-
-
-async def merged_fields(body: BodySource) -> Mapping[str, Any]:
-    return as_fields(await resolve(body, "body") or {})
+    return True
 
 
 def as_fields(result: object) -> Mapping[str, Any]:

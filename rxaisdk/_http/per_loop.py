@@ -1,11 +1,11 @@
 """What a transport holds open: one for each event loop, and none from a parent process."""
 
 import asyncio
-import os
 import weakref
 from abc import abstractmethod
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+from .._util.loops import after_fork, never_collect
 from ..chat import ChatTransport
 
 
@@ -71,7 +71,7 @@ class PerLoopTransport(ChatTransport, Generic[Resource]):
         resource = self._loop_resource()
         resource.entries = max(resource.entries - 1, 0)
         await super().__aexit__(*exc_info)
-        if not resource.entries:  # Though other loops may still be inside.
+        if not resource.entries:  # Other loops may still be inside, but they have their own.
             await resource.close_if_unused()
 
     async def aclose(self) -> None:
@@ -82,16 +82,9 @@ _transports: "weakref.WeakValueDictionary[int, PerLoopTransport[Any]]"
 _transports = weakref.WeakValueDictionary()
 
 
+@after_fork
 def _forget_the_parents_resources() -> None:
     for transport in list(_transports.values()):
-        resources_by_loop, transport._loop_resources = transport._loop_resources, {}
-        if any(resource._resource is not None for resource in resources_by_loop.values()):
-            import ctypes
-
-            # Never to be collected, not even at exit: a finalizer would take the sockets out of
-            # the selector that the parent shares, and the parent would hear no more from them.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(resources_by_loop))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_resources)
+        inherited, transport._loop_resources = transport._loop_resources, {}
+        if any(each._resource is not None for each in inherited.values()):
+            never_collect(inherited)

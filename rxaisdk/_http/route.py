@@ -1,32 +1,23 @@
 """The rules for talking to a route, over the network and in process alike."""
 
-import asyncio
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from .._util.text import excerpt
 from ..chat import ChatRequest, ChatResponse
-from ..chat.transport import close_body, default_body, with_body
+from ..chat.body import read_http_error
+from ..chat.response import close_body, with_body
 from ..protocol import ChatError, ChatProtocolError
-from ..protocol.internal import (
-    EVENT_STREAM,
-    MAX_ERROR_BODY,
-    dumps,
-    http_error,
-    is_success,
-    media_type,
-)
+from ..protocol.internal import EVENT_STREAM, dumps, is_success, media_type
 from .cookies import Cookies
 from .endpoint import Endpoint
 from .masking import MaskedBody, MaskedStream, Secrets
 from .options import (
     BodySource,
     HeaderSource,
-    merged_fields,
-    replaces_body,
+    RequestBody,
     resolve,
     resume_path,
     user_headers,
@@ -38,7 +29,6 @@ ResumeTarget: TypeAlias = str | tuple[str, Mapping[str, str]] | None
 ResumeUrl = Callable[[ChatRequest], ResumeTarget | Awaitable[ResumeTarget]]
 
 _MAX_REDIRECTS = 10
-_ERROR_BODY_SECONDS = 2.0
 _SET_BY_THE_CHAT = ("id", "messages", "trigger")
 _PAGE_OR_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[<{]")
 
@@ -70,8 +60,7 @@ class RouteTransport(PerLoopTransport[Resource]):
             raise ValueError(f"the chat sets {min(taken)!r} in the body; a function can replace it")
         self._endpoint = Endpoint(url)
         self._headers = headers
-        self._body = body
-        self._replaces_body = replaces_body(body, if_optional=True)
+        self._body = RequestBody(body)
         self._cookies = None if cookies is None else Cookies(cookies)
         self._resume_url = resume_url
 
@@ -85,12 +74,9 @@ class RouteTransport(PerLoopTransport[Resource]):
         """POST `body`, or GET if it is None, and follow no redirect."""
 
     async def send(self, request: ChatRequest) -> ChatResponse:
-        if self._replaces_body:
-            body = await resolve(self._body, "body", request)
-        else:
-            body = default_body(request, await merged_fields(self._body))
+        body = await self._body.build(request)
         headers = await self._own_headers(request)
-        return await self._exchange(self._endpoint, headers, dumps(body).encode())
+        return await self._exchange(request, self._endpoint, headers, dumps(body).encode())
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         found = await resolve(
@@ -105,7 +91,7 @@ class RouteTransport(PerLoopTransport[Resource]):
             raise ChatError("the `resume_url` function returned no http or https URL") from None
         headers = await self._own_headers(request) if self._is_own_origin(target) else {}
         headers |= target.headers | await user_headers(None, asked)
-        response = await self._exchange(target, headers, None)
+        response = await self._exchange(request, target, headers, None)
         if response.status_code != 204:
             return response
         await close_body(response.body)
@@ -124,9 +110,12 @@ class RouteTransport(PerLoopTransport[Resource]):
         return self._endpoint.headers | await user_headers(self._headers, request.extra_headers)
 
     async def _exchange(
-        self, target: Endpoint, headers: dict[str, str], body: bytes | None
+        self, request: ChatRequest, target: Endpoint, headers: dict[str, str], body: bytes | None
     ) -> ChatResponse:
-        """A browser's redirects would turn a POST into a GET, or carry keys to another origin."""
+        """Follow only the redirects that keep the method and the origin.
+
+        The others would turn a POST into a GET, or carry credentials to another site.
+        """
         cookies = self._cookies if self._is_own_origin(target) else None
         hidden, redirects, redirect = [*self._endpoint.secrets], 0, ""
         while True:
@@ -143,16 +132,17 @@ class RouteTransport(PerLoopTransport[Resource]):
             await close_body(response.body)
             target, redirects = further, redirects + 1
             redirect = f"after a {response.status_code} redirect to {target}"
-        if self._is_plain_reply(response):
-            return response
+        if request.protocol == "text" and is_plain_text(response):
+            return response  # The model's text is never changed.
         secrets = Secrets({**given, **added}, hidden)
         if secrets.texts:
             response = _masked(response, secrets)
         return await _unless_refused(response, redirect) if redirect else response
 
-    def _is_plain_reply(self, response: ChatResponse) -> bool:
-        """Whether the whole body is the model's text, which may say anything."""
-        return False
+
+def is_plain_text(response: ChatResponse) -> bool:
+    """Whether the body can be the model's text. HTML is a login page, which the chat refuses."""
+    return is_success(response.status_code) and media_type(response.headers) != "text/html"
 
 
 def _masked(response: ChatResponse, secrets: Secrets) -> ChatResponse:
@@ -174,13 +164,9 @@ def _redirect_target(source: Endpoint, response: ChatResponse) -> Endpoint | Non
 
 
 async def _unless_refused(response: ChatResponse, redirect: str) -> ChatResponse:
-    """Raise the error here if there is one: the chat knows nothing of the redirect behind it."""
+    """Raise the response's error here, since only here can it name the redirect that led to it."""
     if not is_success(response.status_code):
-        try:
-            body = await error_body(response.body)
-        finally:
-            await close_body(response.body)
-        error = http_error(response.status_code, response.headers, body)
+        error = await read_http_error(response)
         error.args = (f"{error} ({redirect})",)
         raise error
     if media_type(response.headers) == EVENT_STREAM:
@@ -200,15 +186,3 @@ async def _unless_a_page(body: AsyncIterable[bytes], redirect: str) -> AsyncGene
             )
         is_first = is_first and not data.strip()
         yield data
-
-
-async def error_body(body: AsyncIterable[bytes]) -> bytes:
-    """As much of a refusal's body as is worth quoting and comes promptly."""
-    opening = b""
-    with suppress(Exception):  # The refusal is the news, whatever else goes wrong.
-        async with asyncio.timeout(_ERROR_BODY_SECONDS):
-            async for data in body:
-                opening += data
-                if len(opening) >= MAX_ERROR_BODY:
-                    break
-    return opening

@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 class ShutdownSafePool(ThreadPoolExecutor):
-    """Pools refuse work from then on, but other threads still run tools and resolve hosts."""
+    """Starts a plain thread for the work that a pool refuses once the main thread has ended.
+
+    A program's other threads may go on chatting, and so still run tools and resolve host names.
+    """
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         with suppress(RuntimeError):

@@ -1,15 +1,13 @@
 """Seeing one prompt through an ordinary chat."""
 
-import inspect
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from .._util.callbacks import LOGGED_ERRORS
+from .._util.callbacks import LOGGED_ERRORS, maybe_await
 from .._util.text import excerpt
 from ..chat import ApprovalDecision, ChatController, ChatTransport, Turn
 from ..chat.controller import random_id
-from ..chat.transport import as_chat_error
 from ..operators import TurnMetrics
 from ..protocol import (
     AbortEvent,
@@ -22,7 +20,7 @@ from ..protocol import (
     ToolState,
     UIStreamEvent,
 )
-from ..protocol.internal import DEFAULT_LIMITS, exchange_start
+from ..protocol.internal import DEFAULT_LIMITS, as_chat_error, callback_error, exchange_start
 from .pool import raise_if_cancelled
 from .prompts import Prompt, Question, questions_of
 from .result import BatchResult
@@ -32,6 +30,8 @@ Approve = Callable[[PendingApproval], Answer | Awaitable[Answer]]
 
 
 class Conversation:
+    """One prompt's chat: its questions, its approvals, and the figures of all its turns."""
+
     def __init__(
         self, transport: ChatTransport, approve: Approve | None, options: Mapping[str, Any]
     ) -> None:
@@ -53,14 +53,14 @@ class Conversation:
                         break
         except LOGGED_ERRORS as failure:
             raise_if_cancelled()
-            # Without the traceback, whose frames would keep the chat for as long as the result.
+            # Drop the traceback, whose frames would keep the chat alive as long as the result.
             error = as_chat_error(failure, "the chat").with_traceback(None)
         return BatchResult(
             index,
             prompt,
             self._snapshot,
             error,
-            _in_a_row(self._metrics),
+            _sum_metrics(self._metrics),
             tuple(self._metadata),
             tuple(self._tools),
             self._tokens,
@@ -72,17 +72,19 @@ class Conversation:
         first = len(self._metrics)
         limit = self._options.get("limits", DEFAULT_LIMITS).max_automatic_requests
         try:
-            await self._take(chat.send_message(question.message))
+            await self._run_turn(chat.send_message(question.message))
             while self._approve and (asked := self._snapshot.pending_approvals):
-                if len(self._metrics) - first > limit:  # No user is there to tire of saying yes.
+                if (
+                    len(self._metrics) - first > limit
+                ):  # Unlike a person, `approve` would go on for ever.
                     text = f"stopped after {limit} rounds of approvals in a row"
                     raise ChatLimitError(f"{text} (Limits.max_automatic_requests)")
                 decisions = [await _decide(self._approve, approval) for approval in asked]
-                await self._take(chat.respond_to_approvals(decisions))
+                await self._run_turn(chat.respond_to_approvals(decisions))
         finally:
             self._note_calls(self._metrics[first:])
 
-    async def _take(self, turn: Turn) -> None:
+    async def _run_turn(self, turn: Turn) -> None:
         """Run `turn`, and raise unless it has ended well."""
         events: list[UIStreamEvent] = []
         try:
@@ -104,7 +106,7 @@ class Conversation:
             raise ChatError("the response finished with the reason `error`")
 
     def _note_calls(self, turns: Sequence[TurnMetrics]) -> None:
-        """After each question, since a server may use a call's id again for the next."""
+        """Do this after each question, since a server may use a call's id again for the next."""
         if any(turn.requests for turn in turns):
             messages = self._snapshot.messages
             times = {id: time for turn in turns for id, time in turn.tool_durations.items()}
@@ -117,20 +119,19 @@ class Conversation:
 
 async def _decide(approve: Approve, approval: PendingApproval) -> ApprovalDecision:
     try:
-        given = approve(approval)
-        answer = await given if inspect.isawaitable(given) else given
+        answer = await maybe_await(approve(approval))
     except LOGGED_ERRORS as error:
         raise_if_cancelled()
-        raise ChatError(str(as_chat_error(error, "approve"))) from error
+        raise callback_error(error, "approve") from error
     if isinstance(answer, ApprovalDecision):
         return answer
-    if answer not in (True, False):  # Or "no" would be a yes.
+    if answer not in (True, False):  # Going by truth value would take "no" for a yes.
         kind = type(answer).__name__
         raise ChatError(f"approve must return True, False or an ApprovalDecision, not {kind}")
     return ApprovalDecision(approval.approval_id, bool(answer))
 
 
-def _in_a_row(turns: Sequence[TurnMetrics]) -> TurnMetrics:
+def _sum_metrics(turns: Sequence[TurnMetrics]) -> TurnMetrics:
     """As if each of `turns` had begun at the moment that the one before it ended."""
     if len(turns) == 1:
         return turns[0]

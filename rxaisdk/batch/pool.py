@@ -33,28 +33,28 @@ def pooled(
                 b-B c-----C
         out     --B---A---C!
 
-    An item is read only when there is a place for it. Disposing cancels the work.
+    An item is read only when there is a free slot for it. Disposing cancels the work.
     """
 
     async def drain(emit: Callable[[B], None]) -> Exception | None:
-        places, source = asyncio.Semaphore(size), items()
+        slots, source = asyncio.Semaphore(size), items()
 
         async def one(index: int, item: A) -> None:
             try:
                 emit(await work(index, item))
             finally:
-                places.release()
+                slots.release()
 
         async with asyncio.TaskGroup() as group:
             for index in itertools.count():
-                await places.acquire()
+                await slots.acquire()
                 try:
                     item = await anext(source)
                 except StopAsyncIteration:
                     break
                 except LOGGED_ERRORS as error:
                     raise_if_cancelled()
-                    # Not raised: the work that has begun is paid for, and goes on.
+                    # Return it, since raising would cancel work that has been paid for.
                     return error if isinstance(error, Exception) else RuntimeError(_CANCELLED)
                 group.create_task(one(index, item))
         return None
@@ -88,6 +88,6 @@ def pooled(
 
 
 def raise_if_cancelled() -> None:
-    """Any other CancelledError is some future's result, and must not pass for a quiet end."""
+    """Raise if this task is being cancelled. Any other `CancelledError` is an ordinary failure."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError

@@ -1,4 +1,4 @@
-"""`run_batch`"""
+"""`run_batch`, and the checks of its arguments."""
 
 import operator
 from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 from reactivex import Observable
 
 from ..chat import ChatController, ChatTransport, Retry
+from ..operators.chain import require_operators
 from ..protocol.internal import as_messages
 from .conversation import Approve, Conversation
 from .pool import pooled
@@ -50,8 +51,9 @@ def run_batch(
     if options.get("id") is not None:
         raise TypeError("the chats of a batch cannot share an id; `id_generator` makes theirs")
     options = {"retry": Retry(), **options, "messages": as_messages(options.get("messages", ()))}
+    options["operators"] = require_operators(options.get("operators", ()))
     trial: dict[str, Any] = {**options, "id": ""}
-    ChatController(transport, **trial)  # One error, not one a prompt.
+    ChatController(transport, **trial)  # A bad option raises here once, not for each prompt.
 
     def converse(index: int, prompt: Prompt) -> Awaitable[BatchResult]:
         return Conversation(transport, approve, options).result(index, prompt)

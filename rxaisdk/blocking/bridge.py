@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import inspect
-import os
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,40 +10,33 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
-from .._util.callbacks import log
+from .._util.callbacks import log, maybe_await
+from .._util.loops import after_fork, never_collect
 from ..chat import ChatController
-from ..chat.deadlock import awaited_by_chat, refuse_deadlock
-from ..chat.jobs.runner import Jobs
+from ..chat.hosted import HostedController
 from ..protocol.internal import stopped
 from .executor import CallerThreadExecutor, InterruptedCallError
-from .loop import is_on_loop, is_shared, keep_for_ever, shared_loop
+from .loop import is_on_loop, is_shared, shared_loop
 from .waiting import LoopCall, refuse_on_loop
 
 T = TypeVar("T")
 
 
 class ControllerBridge:
+    """Runs a controller on the shared loop, and its plain callbacks on the caller's thread."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         for name, callback in options.items():
             if name.startswith("on_") and callback:
-                options[name] = partial(self._call_back, name, callback)
-        self._make = partial(ChatController, *arguments, **options)
+                options[name] = partial(self._run_callback, name, callback)
+        self._make = partial(HostedController, *arguments, **options)
         self.controller, self.executor = self._make(), CallerThreadExecutor()
-        self._callbacks: set[asyncio.Task[None]] = set()
         self._is_closed = False
         _bridges[id(self)] = self
 
-    @property
-    def _jobs(self) -> Jobs:
-        return self.controller._pipeline.jobs
-
-    @property
-    def _is_busy(self) -> bool:
-        return self.controller._pipeline.state.is_busy
-
-    def on_shared_loop(self) -> ChatController:
+    def on_shared_loop(self) -> HostedController:
         """The controller, once it belongs to the shared loop, and not to one of the caller's."""
-        self.controller._pipeline.loop = shared_loop()
+        self.controller.loop = shared_loop()
         return self.controller
 
     # Calls
@@ -52,7 +44,7 @@ class ControllerBridge:
     def require_free(self) -> None:
         """Raise if this code would wait for itself."""
         refuse_on_loop()
-        refuse_deadlock(self._jobs)
+        self.controller.callbacks.refuse_deadlock()
 
     def may_wait(self) -> bool:
         with suppress(RuntimeError):
@@ -67,10 +59,13 @@ class ControllerBridge:
             return self._loop_call(work).run(self.executor.wait)
 
     def run_or_schedule(self, work: Callable[[ChatController], Awaitable[object]]) -> None:
-        """`run`, where it can wait: the collector can close a generator's block on any thread."""
+        """As `run`, or without waiting where that would deadlock.
+
+        The garbage collector can end a generator's `with` block on any thread, even the loop's.
+        """
         if self.may_wait():
             self.run(work)
-        else:  # In a context of its own, so that it is no part of a tool or a callback.
+        else:  # An empty context keeps it from counting as part of a tool or a callback.
             outside = self._loop_call(work)
             outside.loop.call_soon_threadsafe(outside.start, context=Context())
 
@@ -81,9 +76,9 @@ class ControllerBridge:
             return give(controller)
 
         async def apply() -> tuple[bool, bool]:
-            was_busy = self._is_busy
+            was_busy = controller.is_busy
             give(controller)
-            return was_busy, self._is_busy
+            return was_busy, controller.is_busy
 
         with self._active_call():
             was_busy, is_busy = LoopCall(apply).run()
@@ -98,9 +93,8 @@ class ControllerBridge:
             except asyncio.CancelledError:
                 controller.stop()
                 raise
-        if saver := self._jobs.saver:
-            await saver.done()
-            saver.raise_failure()
+        await self.controller.saved()
+        self.controller.raise_if_unsaved()
 
     def _loop_call(self, work: Callable[[ChatController], Awaitable[T]]) -> LoopCall[T]:
         controller = self.on_shared_loop()
@@ -109,9 +103,8 @@ class ControllerBridge:
             try:
                 return await work(controller)
             finally:
-                await self._jobs.settled()
-                if self._callbacks:
-                    await asyncio.wait(self._callbacks)
+                await controller.saved()
+                await controller.callbacks.wait(controller.callbacks.tasks)
 
         return LoopCall(perform)
 
@@ -126,27 +119,21 @@ class ControllerBridge:
 
     # Callbacks
 
-    def _call_back(self, name: str, callback: Callable[..., object], *arguments: Any) -> object:
-        task = asyncio.create_task(self._perform(name, partial(callback, *arguments)))
-        self._callbacks.add(task)
-        task.add_done_callback(self._callbacks.discard)
-        return task
-
-    async def _perform(self, name: str, call: Callable[[], object]) -> None:
-        is_save = name == "on_checkpoint"
-        if not is_save and self._jobs.saver:
-            await self._jobs.saver.done()  # As on a controller, `on_finish` finds the chat saved.
-        with awaited_by_chat(self._jobs, name):
+    async def _run_callback(
+        self, name: str, callback: Callable[..., object], *arguments: Any
+    ) -> None:
+        call, is_save = partial(callback, *arguments), name == "on_checkpoint"
+        if not is_save:
+            await self.controller.saved()  # As on a controller, `on_finish` finds the chat saved.
+        with self.controller.callbacks.user_call(name):
             result = None
             try:
-                result = (
-                    call() if inspect.iscoroutinefunction(call) else await self.executor.call(call)
-                )
+                is_async = inspect.iscoroutinefunction(call)
+                result = call() if is_async else await self.executor.call(call)
             except InterruptedCallError:
                 if is_save:  # Ctrl-C is meant for the turn, and must not cost the transcript.
                     result = await self.executor.call(call)
-            if inspect.isawaitable(result):
-                await result
+            await maybe_await(result)
 
     # Beginning and end
 
@@ -168,35 +155,34 @@ class ControllerBridge:
     def leave_to_the_parent(self) -> None:
         """After a fork. A turn under way is the parent's, and the child has it as stopped."""
         old = self.controller
-        if self._is_busy or self._callbacks or self.executor.active_calls:
-            keep_for_ever(old, self.executor)
+        if old.is_busy or old.callbacks.tasks or old.is_saving or self.executor.active_calls:
+            never_collect(old, self.executor)
             snapshot = stopped(old.snapshot) if old.snapshot.is_streaming else old.snapshot
             self.controller = self._make(id=old.id, messages=snapshot.messages)
-        self.executor, self._callbacks = CallerThreadExecutor(), set()
+        self.executor = CallerThreadExecutor()
 
 
 _bridges: "weakref.WeakValueDictionary[int, ControllerBridge]" = weakref.WeakValueDictionary()
-_entered: set[ControllerBridge] = set()  # Only these hold connections between turns.
+_entered: set[ControllerBridge] = (
+    set()
+)  # They hold connections, so they must live until they are closed.
 
 
 def _each_bridge() -> list[ControllerBridge]:
     return [bridge for reference in _bridges.valuerefs() if (bridge := reference())]
 
 
-def _after_fork() -> None:
+@after_fork
+def _leave_to_the_parent() -> None:
     for bridge in _each_bridge():
         bridge.leave_to_the_parent()
 
 
-@atexit.register  # After the loop's own, so it runs before that.
+@atexit.register  # It is registered after the loop's handler, and so runs before it.
 def _close_all() -> None:
     for bridge in _each_bridge():
-        if is_shared(bridge.controller._pipeline.loop):
+        if is_shared(bridge.controller.loop):
             try:
                 bridge.close()
             except Exception:
                 log.exception("A chat failed to close at the exit")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

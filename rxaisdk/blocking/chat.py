@@ -1,4 +1,4 @@
-"""The blocking face of a chat. Each method takes its parameters and docstring from the original."""
+"""`BlockingChat`. Each method takes its parameters and docstring from the original."""
 
 import inspect
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 from reactivex import Observable
 
 from ..chat import ApprovalDecision, ChatController, ChatFinishDetails, Turn
+from ..operators.stage import join
 from ..protocol import ChatSnapshot, DataEvent, PendingApproval, UIMessage, UIStreamEvent
 from .bridge import ControllerBridge
 from .turn import BlockingTurn
@@ -181,8 +182,6 @@ class BlockingChat:
         return self.snapshot
 
     def _observe(self, pick: Callable[[ChatController], Observable[T]]) -> Observable[T]:
-        """Picked at each subscription, which may come after a fork."""
+        """It is picked at each subscription, since a fork can replace the controller."""
         bridge = self._bridge
-        return Observable(
-            lambda observer, _: pick(bridge.on_shared_loop())._subscribe_core(observer)
-        )
+        return Observable(lambda observer, _: join(pick(bridge.on_shared_loop()), observer))

@@ -18,6 +18,8 @@ class InterruptedCallError(Exception):
 
 
 class _PendingCallback:
+    """A callback that waits for a thread, and then its outcome."""
+
     def __init__(self, callback: Callable[[], object]) -> None:
         self._callback, self._context = callback, copy_context()
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
@@ -46,9 +48,14 @@ class _PendingCallback:
 
 
 class CallerThreadExecutor:
+    """Hands callbacks, one at a time, from the loop to a thread that is inside a blocking call.
+
+    If there is no such thread, it starts one.
+    """
+
     def __init__(self) -> None:
         self.active_calls: set[object] = set()
-        """One for each blocking call and open block. Callbacks are kept for these."""
+        """One for each blocking call and open `with` block. Callbacks wait for their threads."""
         self._waiting: list[tuple[int, Wakeup]] = []
         self._due: _PendingCallback | None = None
         self._one_at_a_time = asyncio.Lock()
@@ -101,7 +108,7 @@ class CallerThreadExecutor:
                     self._due = None
                     call.perform()
                     call.report()
-            except BaseException:  # Wherever Ctrl-C comes, the chat must hear of it.
+            except BaseException:  # After Ctrl-C too, the chat must learn that the call is over.
                 if call.is_for(claimant):
                     if self._due is call:
                         self._due = None

@@ -2,12 +2,11 @@
 
 import asyncio
 import atexit
-import os
 import threading
 from contextlib import suppress
 
 from .._util.callbacks import log
-from .._util.loops import running_loop
+from .._util.loops import after_fork, never_collect, running_loop
 from .._util.threads import ShutdownSafePool
 
 _WIND_DOWN_SECONDS = 5.0
@@ -26,7 +25,7 @@ class _LoopThread(threading.Thread):
         while self._is_wanted:
             try:
                 self.loop.run_forever()
-            except BaseException:  # asyncio lets SystemExit through, and other chats must go on.
+            except BaseException:  # asyncio lets SystemExit out, but the other chats must go on.
                 log.exception("A task or callback tried to end the shared loop")
         self.loop.close()
 
@@ -69,18 +68,12 @@ def is_on_loop() -> bool:
     return is_shared(running_loop())
 
 
-def keep_for_ever(*inherited: object) -> None:
-    """A finalizer would take sockets out of the selector that the parent process still uses."""
-    import ctypes
-
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
-
-
+@after_fork
 def _leave_to_the_parent() -> None:
     global _starting, _thread
     thread, _thread, _starting = _thread, None, threading.RLock()
     if thread:
-        keep_for_ever(thread.loop, asyncio.all_tasks(thread.loop))
+        never_collect(thread.loop, asyncio.all_tasks(thread.loop))
 
 
 @atexit.register
@@ -91,7 +84,3 @@ def _stop() -> None:
         with suppress(KeyboardInterrupt):
             _thread.join(_WIND_DOWN_SECONDS)
         _thread = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_the_parent)

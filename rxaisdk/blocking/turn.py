@@ -1,11 +1,11 @@
-"""A turn in hand, for `with` and `for`."""
+"""A turn for `with` and `for`."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from reactivex import Observable, abc
 
+from .._util.inbox import Inbox
 from ..chat import ChatController, Turn
 from ..operators import TurnMetrics
 from ..protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
@@ -109,7 +109,8 @@ class BlockingTurn:
         if self._begun is None:
             raise RuntimeError("a turn sends nothing until it is entered: use `with ... as turn:`")
         if self._executor.is_wanted and self._bridge.may_wait() and is_shared(self._loop):
-            self._executor.run_due()  # Or a block that only polls would keep client tools waiting.
+            # Client tools wait for saves, so a block that polls must run them.
+            self._executor.run_due()
         return self._begun
 
     def _require_own(self) -> None:
@@ -125,8 +126,8 @@ class BlockingTurn:
             while True:
                 inbox.is_ready = False
                 has_ended = inbox.has_ended
-                while inbox.batches:
-                    for value in inbox.batches.popleft():
+                while inbox.values:
+                    for value in inbox.values.popleft():
                         executor.run_due()
                         yield value
                 if has_ended:
@@ -139,41 +140,40 @@ class BlockingTurn:
             raise inbox.error
 
 
-class _ThreadInbox(Wakeup, Generic[T]):
-    """Values on their way to a reader.
+class _ThreadInbox(Inbox[list[T]], Wakeup):
+    """An observable's values, in batches, for a reader on another thread.
 
-    They cross when the loop has finished its step. So the reader wakes once for a burst, and
-    never holds an event that `turn.reply` does not show yet.
+    A batch crosses when the loop has finished its step. So the reader wakes once for a burst, and
+    never has an event that `turn.reply` does not show yet.
     """
 
     def __init__(self) -> None:
-        super().__init__()
-        self.batches: deque[list[T]] = deque()
-        self.has_ended = False
-        self.error: Exception | None = None
+        Inbox.__init__(self)
+        Wakeup.__init__(self)
         self._batch: list[T] = []
         self._subscription: abc.DisposableBase | None = None
 
     def open(self, source: Observable[T]) -> None:
-        self._subscription = source.subscribe(self._put, self._end, self._end)
+        self._subscription = source.subscribe(self._collect, self._finish, self._finish)
 
     def close(self) -> None:
         if self._subscription:
             self._subscription.dispose()
 
-    def _put(self, value: T) -> None:
-        if not self._batch:
-            self.loop.call_soon(self._send)
-        self._batch.append(value)
-
-    def _send(self, is_last: bool = False) -> None:
-        if self._batch:
-            self.batches.append(self._batch)
-            self._batch = []
-        self.has_ended |= is_last
+    def notify(self) -> None:
         if not self.is_ready:
             self.set_ready()
 
-    def _end(self, error: Exception | None = None) -> None:
-        self.error = error
-        self._send(is_last=True)
+    def _collect(self, value: T) -> None:
+        if not self._batch:
+            self.loop.call_soon(self._flush)
+        self._batch.append(value)
+
+    def _flush(self) -> None:
+        batch, self._batch = self._batch, []
+        if batch:
+            self.put(batch)
+
+    def _finish(self, error: Exception | None = None) -> None:
+        self._flush()
+        self.end(error)

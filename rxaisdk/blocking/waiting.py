@@ -1,6 +1,6 @@
 """How a plain thread waits for the shared loop.
 
-It shares no lock with the loop: Ctrl-C can come between any two lines, and leave one held.
+It shares no lock with the loop, because Ctrl-C could leave that lock held.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ class Wakeup:
         self._signals: SimpleQueue[None] = SimpleQueue()
 
     def wake(self) -> None:
-        """Wake the thread, which looks around and sleeps on unless the bell `is_ready`."""
+        """Wake the thread to run a callback. It then waits again, unless this `is_ready`."""
         self._signals.put(None)
 
     def set_ready(self) -> None:

@@ -2,13 +2,14 @@
 
 from .backoff import Reconnect, Retry
 from .controller import ChatController
+from .details import ApprovalDecision, ChatFinishDetails
 from .predicates import (
     last_assistant_message_is_complete_with_approval_responses,
     last_assistant_message_is_complete_with_tool_calls,
 )
-from .state.chat_state import ChatFinishDetails
-from .state.inputs import ApprovalDecision
-from .transport import ChatRequest, ChatResponse, ChatTransport
+from .request import ChatRequest
+from .response import ChatResponse
+from .transport import ChatTransport, TransportWrapper
 from .turn.handle import Turn
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "ChatTransport",
     "Reconnect",
     "Retry",
+    "TransportWrapper",
     "Turn",
     "last_assistant_message_is_complete_with_approval_responses",
     "last_assistant_message_is_complete_with_tool_calls",

@@ -1,11 +1,13 @@
 """When a failed request is tried again, and how soon."""
 
+import asyncio
+import random
 from typing import NamedTuple
 
 import attrs
 
 from ..protocol import ChatError, ChatHttpError
-from ..protocol.internal import DISCONNECTS, UnreachableError, Value, value
+from ..protocol.internal import DISCONNECTS, Ending, UnreachableError, Value, value
 
 _LONGEST_RETRY_AFTER = 600.0
 
@@ -14,6 +16,17 @@ class Pause(NamedTuple):
     backoff: float = 0.0
     """Jitter takes off up to half of this."""
     at_least: float = 0.0
+
+    async def wait(self) -> None:
+        await asyncio.sleep(max(self.backoff * random.uniform(0.5, 1), self.at_least))
+
+
+class Attempt(NamedTuple):
+    """The request that is to follow a failed one."""
+
+    is_resume: bool
+    tries: int
+    pause: Pause
 
 
 @value
@@ -42,7 +55,23 @@ class Retry(Backoff):
     """
 
 
-def pause_before(policy: Backoff | None, tries: int, error: ChatError) -> Pause | None:
+def next_attempt(
+    retry: Retry | None, reconnect: Reconnect | None, was_resume: bool, tries: int, ending: Ending
+) -> Attempt | None:
+    """What to do after a request has ended in `ending`, with `tries` repeats before it."""
+    error = ending.error
+    if error is None:
+        return None
+    if not was_resume and is_safe_to_retry(error):
+        pause = _pause_before(retry, tries, error)
+        return pause and Attempt(False, tries + 1, pause)
+    tries = tries if was_resume and not ending.has_new_events else 0
+    pause = _pause_before(reconnect, tries, error)
+    may_resume = is_transient(error) if was_resume else isinstance(error, DISCONNECTS)
+    return Attempt(True, tries + 1, pause) if pause and may_resume else None
+
+
+def _pause_before(policy: Backoff | None, tries: int, error: ChatError) -> Pause | None:
     """The pause before another try, or None if there is to be none."""
     asked = error.retry_after if isinstance(error, ChatHttpError) else 0.0
     if policy is None or tries >= policy.attempts or asked > _LONGEST_RETRY_AFTER:

@@ -3,12 +3,15 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import copy_context
 from typing import Any, Self, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from .._util.loops import hand_over
+from .._util.loops import await_on, call_on
+from ..operators.chain import EventOperator, require_operators
+from ..operators.stage import join
 from ..protocol import (
     ChatError,
     ChatSnapshot,
@@ -25,7 +28,6 @@ from ..protocol.internal import (
     DEFAULT_LIMITS,
     MergeMetadata,
     ReadOptions,
-    ResponseReader,
     ToolResult,
     as_messages,
     copy_json,
@@ -33,18 +35,19 @@ from ..protocol.internal import (
     deep_merge,
 )
 from .backoff import Reconnect, Retry
-from .deadlock import refuse_deadlock
-from .jobs.checkpoints import Saver
+from .details import ApprovalDecision, ChatFinishDetails
+from .jobs.runner import ChatIO, Predicate
 from .jobs.tools import ClientTool
 from .outgoing import Attachment, as_message, text_message
-from .state import inputs
-from .state.chat_state import ChatFinishDetails, ChatState, Predicate, Settings
-from .state.inputs import ApprovalDecision, Command, SendOptions, Waiter
-from .store import Pipeline
-from .subject import IsolatedSubject
-from .transport import ChatTransport, lowercase
+from .pipeline import ChatPipeline
+from .request import lowercase
+from .state import commands
+from .state.chat_state import SendOptions, Settings
+from .state.commands import Command
+from .state.effects import TurnId
+from .transport import ChatTransport
 from .turn.handle import Turn, returns_turn
-from .turn.tracker import MakeCommand, TurnTracker, on_chat_loop
+from .turn.tracker import MakeCommand, TurnTracker
 
 T = TypeVar("T")
 
@@ -73,6 +76,7 @@ class ChatController:
         on_error: Called with the error of each turn or resume that fails.
         on_stop: Called when the user stops a turn, so that a resumable run can be cancelled.
         on_checkpoint: Called with each of `checkpoints`, one call at a time.
+        operators: Each takes events to events, afresh for each response, before the chat sees them.
         infer_approval_on_finish: Treat a call that is open at the end as awaiting approval.
         tools: Client tools by name: functions of a call's input.
         send_automatically_when: Says of a transcript whether to send it again. It may be async.
@@ -96,6 +100,7 @@ class ChatController:
         on_error: Callable[[ChatError], object] | None = None,
         on_stop: Callable[[], object] | None = None,
         on_checkpoint: Callable[[tuple[UIMessage, ...]], object] | None = None,
+        operators: Iterable[EventOperator] = (),
         infer_approval_on_finish: bool = False,
         tools: Mapping[str, Callable[..., Any]] | None = None,
         send_automatically_when: Predicate | None = None,
@@ -118,45 +123,37 @@ class ChatController:
             require_finish,
             resume_is_replay,
             infer_approval_on_finish,
-            deep_merge if merge_metadata is deep_merge else self._shielded(merge_metadata),
+            deep_merge
+            if merge_metadata is deep_merge
+            else self._deferring_commands(merge_metadata),
             limits,
         )
         self._new_id = id_generator
-        self._settings = Settings(
-            transport,
-            id_generator() if id is None else id,
-            read_options,
-            {name: ClientTool(name, function) for name, function in (tools or {}).items()},
-            send_automatically_when,
-            reconnect,
-            retry,
+        runnable = {name: ClientTool(name, function) for name, function in (tools or {}).items()}
+        predicate, chat_id = send_automatically_when, id_generator() if id is None else id
+        settings = Settings(
+            chat_id, read_options, frozenset(runnable), bool(predicate), reconnect, retry
         )
-        history = deep_freeze(as_messages(messages))
-        state = ChatState(
-            self._settings, ChatSnapshot(history), ResponseReader(read_options), history
-        )
-        pipeline = self._pipeline = Pipeline(state)
-        self._holds_transport = self._is_closing = False
-        spawn = pipeline.jobs.spawn
+        io = ChatIO(transport, require_operators(operators), runnable, predicate, on_checkpoint)
+        self._pipeline = ChatPipeline(settings, deep_freeze(as_messages(messages)), io)
+        store = self._store = self._pipeline.store
+        self._transport, self._holds_transport, self._is_closing = transport, False, False
         if on_error:
-            pipeline.errors.listen(lambda error: spawn(on_error(error)))
+            store.errors.listen(lambda error: store.callbacks.start(on_error(error)))
         if on_finish:
-            pipeline.finishes.listen(lambda details: spawn(on_finish(details)))
+            store.finishes.listen(lambda details: store.callbacks.start(on_finish(details)))
         if on_stop:
-            pipeline.stops.listen(lambda _: spawn(on_stop()))
-        if on_checkpoint:
-            pipeline.jobs.saver = Saver(on_checkpoint, pipeline.jobs, pipeline.report_error)
-            pipeline.checkpoints.listen(pipeline.jobs.saver.put)
+            store.stops.listen(lambda _: store.callbacks.start(on_stop()))
 
     @property
     def id(self) -> str:
         """The chat's id, which goes with each request."""
-        return self._settings.id
+        return self._store.state.settings.id
 
     @property
     def snapshot(self) -> ChatSnapshot:
         """The latest snapshot."""
-        return self._pipeline.snapshot
+        return self._store.snapshot
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
@@ -166,32 +163,32 @@ class ChatController:
     @property
     def snapshots(self) -> Observable[ChatSnapshot]:
         """The current snapshot, then one for each change."""
-        return self._observe(self._pipeline.snapshots)
+        return self._pipeline.snapshots
 
     @property
     def events(self) -> Observable[UIStreamEvent]:
         """Every stream event, once and in order."""
-        return self._observe(self._pipeline.events)
+        return self._pipeline.events
 
     @property
     def data_events(self) -> Observable[DataEvent]:
         """Every data event, transient ones too."""
-        return self._observe(self._pipeline.data_events)
+        return self._pipeline.data_events
 
     @property
     def approvals(self) -> Observable[PendingApproval]:
         """Each approval once. A late subscriber first gets those that are still open."""
-        return self._observe(self._pipeline.approvals)
+        return self._pipeline.approvals
 
     @property
     def checkpoints(self) -> Observable[tuple[UIMessage, ...]]:
         """The transcript, whenever it has changed and is worth saving. Never for each token."""
-        return self._observe(self._pipeline.checkpoints)
+        return self._store.observable(self._store.checkpoints)
 
     @property
     def finishes(self) -> Observable[ChatFinishDetails]:
         """The end of each turn."""
-        return self._observe(self._pipeline.finishes)
+        return self._store.observable(self._store.finishes)
 
     def __repr__(self) -> str:
         return f"<ChatController {self.id!r}, {self.snapshot.status}>"
@@ -246,19 +243,21 @@ class ChatController:
         extra_headers: Headers = None,
     ) -> Turn:
         """Drop the last reply, the reply `message_id` or all after that user message, and ask."""
-        make = self._later(lambda t: inputs.Regenerate(message_id, t()), extra_body, extra_headers)
+        make = self._later(
+            lambda t: commands.Regenerate(message_id, t()), extra_body, extra_headers
+        )
         return Turn(self._pipeline, make)
 
     @returns_turn
     def continue_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Send the transcript with no new message. During a turn, wait for that turn."""
-        make = self._later(lambda options: inputs.Continue(options()), extra_body, extra_headers)
+        make = self._later(lambda options: commands.Continue(options()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
     @returns_turn
     def resume_stream(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Attach to the stream that the server is running for this chat, if there is one."""
-        make = self._later(lambda options: inputs.Resume(options()), extra_body, extra_headers)
+        make = self._later(lambda options: commands.Resume(options()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
     @returns_turn
@@ -278,7 +277,7 @@ class ChatController:
 
         def make(options: Callable[[], SendOptions]) -> Command:
             message = text_message(user_text, self._new_id) if user_text else None
-            return inputs.Respond(tuple(decisions), options(), message)
+            return commands.Respond(tuple(decisions), options(), message)
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
 
@@ -296,7 +295,6 @@ class ChatController:
 
         The options are those of `send_text`.
         """
-        pipeline = self._pipeline
 
         def make(options: Callable[[], SendOptions]) -> Command:
             message = as_message(text_or_message, self._new_id, files, metadata)
@@ -304,21 +302,19 @@ class ChatController:
 
         def subscribe(observer: abc.ObserverBase[ChatSnapshot], _: Any) -> abc.DisposableBase:
             self._require_loop("turn()", "await chat.send_text(...)")
-            tracker = TurnTracker(
-                pipeline, self._later(make, extra_body, extra_headers), is_held=False
-            )
-            watching = pipeline.subscribe(tracker.snapshots, observer)
-            if not hand_over(pipeline.loop, tracker.start):
-                tracker.start()
+            later = self._later(make, extra_body, extra_headers)
+            tracker = TurnTracker(self._pipeline, later, keeps_history=False)
+            watching = join(self._store.observable(tracker.snapshots), observer)
+            call_on(self._store.loop, tracker.start)
             return CompositeDisposable(watching, Disposable(tracker.abandon))
 
         return Observable(subscribe)
 
     async def idle(self) -> ChatSnapshot:
         """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
-        refuse_deadlock(self._pipeline.jobs)
+        self._store.callbacks.refuse_deadlock()
         await asyncio.sleep(0)  # A turn that was just made a task begins now.
-        return await on_chat_loop(self._pipeline, self._pipeline.idle())
+        return await await_on(self._store.loop, self._store.idle())
 
     # Plain methods
 
@@ -346,113 +342,106 @@ class ChatController:
 
     def stop(self) -> None:
         """End the turn and close its connection. What has arrived stays, and the queue holds."""
-        self._pipeline.dispatch(inputs.Stop())
+        self._store.dispatch(commands.Stop())
 
     def clear_error(self) -> None:
         """Move the status from `error` back to `ready`."""
-        self._pipeline.dispatch(inputs.ClearError())
+        self._store.dispatch(commands.ClearError())
 
     def send_queued(self, id: str | None = None) -> None:
         """Send the queued message `id`, or the first: now, or during a turn as the next."""
         self._require_loop("send_queued()", "await chat.send_text(...)")
-        self._pipeline.dispatch(inputs.SendQueued(id))
+        self._store.dispatch(commands.SendQueued(id))
 
     def remove_queued(self, id: str) -> None:
         """Drop the queued message `id`."""
-        self._pipeline.dispatch(inputs.RemoveQueued(id))
+        self._store.dispatch(commands.RemoveQueued(id))
 
     def remove_last_exchange(self) -> None:
         """Drop the last user message and all that follows it."""
-        self._pipeline.dispatch(inputs.RemoveLastExchange())
+        self._store.dispatch(commands.RemoveLastExchange())
 
     def seed_messages(self, messages: Iterable[UIMessage]) -> None:
         """Replace the transcript with `messages`, and drop the queue. Nothing runs or is sent."""
-        self._pipeline.dispatch(inputs.Seed(deep_freeze(as_messages(messages))))
+        self._store.dispatch(commands.Seed(deep_freeze(as_messages(messages))))
 
     # Closing
 
     async def aclose(self) -> None:
         """Stop the turn, finish saving, complete the observables and let go of the transport."""
         if not self._is_closing:
-            refuse_deadlock(self._pipeline.jobs)
+            self._store.callbacks.refuse_deadlock()
             self._is_closing = True
-            await on_chat_loop(self._pipeline, self._close())
+            await await_on(self._store.loop, self._close())
 
     async def _close(self) -> None:
-        transport, jobs = self._settings.transport, self._pipeline.jobs
         if not self._holds_transport:
-            await transport.__aenter__()  # So that leaving closes it only if nobody else is in.
+            await self._transport.__aenter__()  # Leaving then closes it, unless it has other users.
         try:
-            self._pipeline.dispatch(inputs.Close())
-            await jobs.all_done()
-            await jobs.settled()
+            self._store.dispatch(commands.Close())
+            await self._store.settled()
         finally:
-            await transport.__aexit__(None, None, None)
-        if jobs.saver:
-            jobs.saver.raise_failure()
+            await self._transport.__aexit__(None, None, None)
+        self._store.jobs.raise_if_unsaved()
 
     async def __aenter__(self) -> Self:
         if self._is_closing:
             raise RuntimeError("the chat is closed")
         if not self._holds_transport:
-            await self._settings.transport.__aenter__()
+            await self._transport.__aenter__()
             self._holds_transport = True
-        self._pipeline.settle_in()
+        self._store.adopt_running_loop()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
-
-    def _observe(self, subject: IsolatedSubject[T]) -> Observable[T]:
-        pipeline = self._pipeline
-        return Observable(lambda observer, _: pipeline.subscribe(subject, observer))
 
     def _later(
         self, make: Callable[[Callable[[], SendOptions]], Command], body: Body, headers: Headers
     ) -> MakeCommand:
         """As in a coroutine, the arguments are read, and misuse raised, when the turn begins."""
 
-        def options(waiter: Waiter) -> SendOptions:
-            return SendOptions(
-                self._new_id(), copy_json(body or {}), lowercase(headers or {}), waiter
-            )
+        def options(turn: TurnId) -> SendOptions:
+            extras = copy_json(body or {}), lowercase(headers or {})
+            return SendOptions(self._new_id(), *extras, turn, copy_context())
 
-        return lambda waiter: make(lambda: options(waiter))
+        return lambda turn: make(lambda: options(turn))
 
     def _respond(self, decision: ApprovalDecision) -> None:
         self._require_loop("answering", "asyncio.run(chat.respond_to_approvals([...]))")
-        self._pipeline.dispatch(inputs.Respond((decision,), SendOptions("")))
+        self._store.dispatch(commands.Respond((decision,), SendOptions(context=copy_context())))
 
     def _record(self, answer: ApprovalDecision | ToolResult) -> None:
-        self._pipeline.dispatch(inputs.Record(answer, self._pipeline.has_loop))
+        context = copy_context() if self._store.has_loop else None
+        self._store.dispatch(commands.Record(answer, context))
 
     def _require_loop(self, what: str, other_way: str) -> None:
-        if not self._pipeline.has_loop:
+        if not self._store.has_loop:
             raise RuntimeError(
                 f"{what} sends, so it needs a running event loop."
                 f" Use `{other_way}`, or rxaisdk.blocking.BlockingChat"
             )
 
-    def _shielded(self, merge: MergeMetadata) -> MergeMetadata:
-        """The only code of the user's that the reducer needs. Its commands wait until after."""
+    def _deferring_commands(self, merge: MergeMetadata) -> MergeMetadata:
+        """`merge` runs inside the reducer, so any command that it gives must wait until after."""
 
-        def shielded(old: Any, new: Any) -> Any:
-            self._pipeline.is_reducing = True
+        def deferring(old: Any, new: Any) -> Any:
+            self._store.is_reducing = True
             try:
                 return merge(old, new)
             finally:
-                self._pipeline.is_reducing = False
+                self._store.is_reducing = False
 
-        return shielded
+        return deferring
 
 
 def _require(name: str, given: object, kind: Any, example: str) -> None:
-    """Some options are first used at a failure, when it is too late to hear of a mistake."""
+    """Check an option now. Some are first used after a failure, which is too late to find out."""
     if not isinstance(given, kind):
         raise TypeError(f"{name} must be {example}, not {type(given).__name__}")
 
 
 def _sending(message: UIMessage, message_id: str | None, options: SendOptions) -> Command:
     if message_id is None:
-        return inputs.Send(message, options)
-    return inputs.Edit(message, message_id, options)
+        return commands.Send(message, options)
+    return commands.Edit(message, message_id, options)

@@ -1,277 +1,266 @@
-"""The chat's one scan, and what hangs on it: the job that runs, and the subscribers."""
+"""The end of a chat's scan: it holds the latest step, and publishes each step in order.
+
+A command changes the state at once, even inside a subscriber. Only the publishing of its step
+waits, until the step that is under way has reached every subscriber.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from reactivex import Observer, abc
-from reactivex.disposable import SingleAssignmentDisposable
+from reactivex import Observable, abc
 
 from .._util.callbacks import LOGGED_ERRORS, call_and_log, log
-from .._util.loops import hand_over, running_loop
-from ..operators.metrics import first_event
-from ..operators.stage import Inlet, join, scan
-from ..protocol import (
-    ChatError,
-    ChatSnapshot,
-    DataEvent,
-    PendingApproval,
-    ResetStepEvent,
-    ToolApprovalRequestEvent,
-    UIStreamEvent,
-)
-from ..protocol.internal import Messages, NewEvents, ReadStage, looks_different, one_edit
-from .approvals import OpenApprovals
-from .jobs.runner import Jobs
-from .state.chat_state import (
-    Begin,
+from .._util.loops import call_on, hand_over, running_loop
+from ..operators.stage import Inlet, Joinable
+from ..protocol import ChatError, ChatSnapshot
+from ..protocol.internal import Messages
+from .callbacks import CallbackRunner
+from .details import ChatFinishDetails
+from .jobs.fetch import ReadResponse
+from .jobs.runner import ChatIO, JobRunner
+from .state.chat_state import Step
+from .state.commands import Command, Stop
+from .state.effects import (
     CallPredicate,
-    ChatFinishDetails,
-    ChatState,
-    CutShort,
+    CommandRefused,
     Effect,
+    FollowUp,
+    Interrupted,
     Notice,
-    Release,
+    RequestSent,
+    ToolRan,
+    TurnBegan,
+    TurnEnded,
+    TurnId,
 )
-from .state.inputs import Command, Sent, Stop, ToolReported, Waiter
-from .state.reducer import Step, reduce
-from .subject import IsolatedSubject
+from .subject import IsolatedSubject, Subscription
 
 T = TypeVar("T")
 
 
-class Pipeline(Observer[Step]):
-    """Inputs change the state at once. Only their delivery waits, for the one under way."""
+class TurnObserver(Protocol):
+    """What the store tells the object behind a `TurnId`."""
 
-    def __init__(self, chat: ChatState) -> None:
-        super().__init__()
+    def on_effect(self, effect: TurnBegan | TurnEnded | RequestSent | ToolRan) -> None: ...
+
+    def stop_listening(self, last: Step) -> None: ...
+
+    def interrupt(self, error: BaseException) -> None: ...
+
+
+class ChatStore(abc.ObserverBase[Step]):
+    """Takes commands from any thread, and has the jobs and the subscribers follow each step."""
+
+    def __init__(self, seed: Step, inputs: Inlet[Any], io: ChatIO, read: ReadResponse) -> None:
         self.loop = running_loop()
-        self.state, self.snapshot = chat, chat.snapshot
+        self.state, self.snapshot = seed[0], seed[1].snapshot
         self.is_reducing = False
         """The reducer is in the user's `merge_metadata`, so commands must wait."""
-        self.snapshots: IsolatedSubject[ChatSnapshot] = IsolatedSubject(
-            self.report_error, lambda: [self._shown]
-        )
-        self.events: IsolatedSubject[UIStreamEvent] = IsolatedSubject(self.report_error)
-        self.data_events: IsolatedSubject[DataEvent] = IsolatedSubject(self.report_error)
-        self._open = OpenApprovals()
-        self.approvals: IsolatedSubject[PendingApproval] = IsolatedSubject(
-            self.report_error, self._open.each
-        )
-        self.checkpoints: IsolatedSubject[Messages] = IsolatedSubject(self.report_error)
-        self.finishes: IsolatedSubject[ChatFinishDetails] = IsolatedSubject(self.report_error)
-        self.errors: IsolatedSubject[ChatError] = IsolatedSubject(self.report_error)
-        self.stops: IsolatedSubject[None] = IsolatedSubject(self.report_error)
-        self.rests: IsolatedSubject[None] = IsolatedSubject(self.report_error)
-        """Each time that a step leaves nothing running."""
-        self._shown = self._saved = chat.snapshot
-        self._outbox: deque[Step | Callable[[], object]] = deque()
-        self._is_delivering = False
-        self._following: list[Waiter] = []
-        self._asked_at: float | None = None
+        self.steps = IsolatedSubject[Step](self.report_error, self._latest_step)
+        self.checkpoints = IsolatedSubject[Messages](self.report_error)
+        self.finishes = IsolatedSubject[ChatFinishDetails](self.report_error)
+        self.errors = IsolatedSubject[ChatError](self.report_error)
+        self.stops = IsolatedSubject[None](self.report_error)
+        self.turns: dict[TurnId, TurnObserver] = {}
+        """Those that have given their command, and have not ended."""
+        self.callbacks = CallbackRunner()
+        self._inputs = inputs
+        self.jobs = JobRunner(io, read, inputs, self.callbacks, self.report_error)
+        if self.jobs.saver:
+            self.checkpoints.listen(self.jobs.saver.put)
+        self._published, self._saved = seed, self.snapshot
+        self._backlog: deque[Callable[[], object]] = deque()
+        self._is_publishing = False
+        self._following: list[TurnObserver] = []
+        self._rested: asyncio.Event | None = None
         self._escaped: BaseException | None = None
-        if chat.sent:
-            self._announce_approvals(None)
-        inputs: Inlet[Any] = Inlet()
-        seed: Step = chat, chat.snapshot, ()
-        join(scan(reduce, seed)(inputs), self)
-        self._push = inputs.observer.on_next
-        self.jobs = Jobs(chat.settings, self._push, self.report_error)
+
+    # Into the scan
 
     @property
     def has_loop(self) -> bool:
         """Whether a command that is given now could start a job."""
         return bool(running_loop() or (self.loop and self.loop.is_running()))
 
-    def settle_in(self) -> None:
+    def adopt_running_loop(self) -> None:
         """Make the running loop the chat's, unless it has one that runs."""
         if not (self.loop and self.loop.is_running()):
             self.loop = running_loop() or self.loop
 
-    async def idle(self) -> ChatSnapshot:
-        rested = asyncio.Event()
-
-        def wake(_: None) -> None:
-            rested.set()
-
-        self.settle_in()
-        self.rests.listen(wake)
-        try:
-            while True:
-                await self.jobs.all_done()
-                await self.jobs.settled()
-                await asyncio.sleep(0)  # What a subscriber has made a task of begins now.
-                if not self.state.is_busy and self.jobs.is_quiet:
-                    return self.snapshot
-                if self.state.is_busy:
-                    rested.clear()
-                    await rested.wait()
-        finally:
-            self.rests.forget(wake)
-
     def dispatch(self, command: Command) -> None:
         """Run `command` on the chat's thread. If that is this one, its exception is raised here."""
-        here = running_loop()
-        if self.loop is not here and hand_over(
-            self.loop, partial(call_and_log, self.dispatch, command)
-        ):
+        here, later = running_loop(), partial(call_and_log, self.dispatch, command)
+        if self.loop is not here and hand_over(self.loop, later):
             return
         if self.is_reducing and here:
-            here.call_soon(call_and_log, self.dispatch, command)
+            here.call_soon(later)
             return
         self.loop = here or self.loop
         self._push(command)
 
-    def subscribe(
-        self, subject: IsolatedSubject[T], observer: abc.ObserverBase[T]
-    ) -> abc.DisposableBase:
-        subscription = SingleAssignmentDisposable()
+    def _push(self, item: object) -> None:
+        self._inputs.observer.on_next(item)
 
-        def add() -> None:
-            if hand_over(self.loop, add):
-                return
-            self.settle_in()
-            if self._is_delivering:
-                subscription.disposable = subject.add(observer)
-            else:  # As a delivery, so that what its first value sets off comes in order.
-                self._outbox.append(add)
+    # Out of the scan
+
+    def observable(self, subject: IsolatedSubject[T], order: int = 0) -> Observable[T]:
+        """`subject`, for any thread to subscribe to. A lower `order` gets each value sooner."""
+
+        def add(subscription: Subscription[T]) -> None:
+            self.adopt_running_loop()
+            if self._is_publishing:
+                subject.add(subscription)
+            else:  # A command that its first value sets off must then wait, like any other.
+                self._backlog.append(partial(subject.add, subscription))
                 self._drain()
 
-        add()
-        return subscription
+        def attach(observer: abc.ObserverBase[T], _: object) -> abc.DisposableBase:
+            subscription = Subscription(observer, order)
+            call_on(self.loop, partial(add, subscription))
+            return subscription
+
+        return Joinable(attach)
+
+    def on_next(self, step: Step) -> None:
+        chat, reader, effects = step
+        self.snapshot = reader.snapshot
+        if effects or chat is not self.state or self._is_publishing:
+            return self._on_change(step)
+        self._is_publishing, self._published = True, step
+        for subscription in self.steps.subscriptions.copy():  # This is `emit`, a call shorter.
+            try:
+                subscription.on_next(step)
+            except BaseException as error:
+                self.report_error(error)
+        self._is_publishing = False
+        if self._backlog or self._escaped:
+            self._drain()
+
+    def on_error(self, error: Exception) -> None:
+        raise error  # The scan's input never ends.
+
+    def on_completed(self) -> None:
+        pass
 
     def report_error(self, error: BaseException) -> None:
-        """Deal with what a subscriber or a job raised. It may be a host's way to stop a script."""
+        """Log what a subscriber or a job raised. What is no `Exception` stops the turn instead.
+
+        That is how hosts end a script: with `KeyboardInterrupt`, or Streamlit's rerun.
+        """
         if isinstance(error, LOGGED_ERRORS):
             return log.error("A subscriber or callback raised", exc_info=error)
-        waiters = {*self._following, *self.state.waiters}
-        for waiter in waiters:
-            waiter.interrupt(error)
-        if not waiters:
+        turns = {*self._following, *(self.turns[id] for id in self.state.turns)}
+        for turn in turns:
+            turn.interrupt(error)
+        if not turns:
             self._escaped = error
         if self.state.is_busy:
             self._push(Stop())
 
-    def on_next(self, step: Step) -> None:
-        chat, snapshot, new_events = step
-        self.snapshot = snapshot
+    async def idle(self) -> ChatSnapshot:
+        """Wait until no job, save or callback is running or about to."""
+        self.adopt_running_loop()
+        while True:
+            await self.settled()
+            await asyncio.sleep(0)  # If a subscriber has made a task of a turn, it begins now.
+            if self.state.is_busy:
+                self._rested = self._rested or asyncio.Event()
+                await self._rested.wait()
+            elif not (self.callbacks.others(self.callbacks.tasks) or self.jobs.is_saving):
+                return self.snapshot
+
+    async def settled(self) -> None:
+        """Wait for the callbacks, the saves and the closing connections, but not for the turn."""
+        await self.callbacks.wait(self.callbacks.tasks)
+        await self.jobs.settled()
+
+    def _latest_step(self) -> list[Step]:
+        chat, reader, _ = self._published
+        return [(chat, reader.with_snapshot(reader.snapshot), ())]
+
+    def _on_change(self, step: Step) -> None:
+        """Anything but a plain event that finds the subscribers free."""
+        chat, _, effects = step
+        if effects and isinstance(refused := effects[0][1], CommandRefused):
+            raise refused.error
+        context = None
         if chat is not self.state:
+            # A step that ends a turn still belongs to it, and one that begins a turn to the new.
+            context = self.state.context if chat.context is None else chat.context
             self.state = chat
-            if chat.command_error:
-                raise chat.command_error
-            self.jobs.follow(chat.job)
-            if chat.reader.stage is ReadStage.CLOSING:
-                self.jobs.expect_close()
-        elif not self._is_delivering:  # A plain event.
-            self._is_delivering = True
-            try:
-                if self.events.listeners or self.data_events.listeners:
-                    self._announce(new_events)
-                shown, self._shown = self._shown, snapshot
-                if looks_different(shown, snapshot):
-                    self.snapshots.emit(snapshot)
-                if (
-                    self._open
-                    or len(new_events) != 1
-                    or type(new_events[0]) is ToolApprovalRequestEvent
-                ):
-                    self._announce_approvals(shown, new_events)
-            finally:
-                self._is_delivering = False
-            if self._outbox or self._escaped:
-                self._drain()
-            return
-        self._outbox.append(step)
-        if not self._is_delivering:
+            self.jobs.follow(chat.job, chat.context)
+        self._backlog.append(partial(self._publish, step, context))
+        if not self._is_publishing:
             self._drain()
 
     def _drain(self) -> None:
-        self._is_delivering = True
+        self._is_publishing = True
         try:
-            while self._outbox:
-                item = self._outbox.popleft()
-                self._deliver(*item) if isinstance(item, tuple) else item()
+            while self._backlog:
+                self._backlog.popleft()()
         finally:
-            self._is_delivering = False
-        if self.rests.listeners and not self.state.is_busy:
-            self.rests.emit(None)
+            self._is_publishing = False
+        if self._rested and not self.state.is_busy:
+            self._rested.set()
+            self._rested = None
         escaped, self._escaped = self._escaped, None
         if escaped:
             raise escaped
 
-    def _deliver(self, chat: ChatState, snapshot: ChatSnapshot, new_events: NewEvents) -> None:
-        effects = chat.effects
-        self._announce(new_events)
-        before, self._shown = self._shown, snapshot
-        for effect in effects:
-            if type(effect) is Release:  # This snapshot may belong to the next turn already.
-                effect.waiter.leave()
-        if looks_different(before, snapshot):
-            # By value too, since a command can rebuild a snapshot without changing what it shows.
-            if self.snapshots.listeners and (one_edit(before, snapshot) or before != snapshot):
-                self.snapshots.emit(snapshot)
-            self._announce_approvals(before, new_events)
-        for effect in effects:
-            self._perform(effect)
-        effects.clear()  # The events that follow share this state.
-        if chat.is_closed and not self._outbox:
-            self._complete()
-
-    def _announce(self, new_events: NewEvents) -> None:
-        for event in new_events:
-            if self._asked_at is not None:
-                first_event.set((event, asyncio.get_running_loop().time() - self._asked_at))
-                self._asked_at = None
-            self.events.emit(event)
-            if type(event) is DataEvent:
-                self.data_events.emit(event)
-
-    def _announce_approvals(self, before: ChatSnapshot | None, new_events: NewEvents = ()) -> None:
-        drops_parts = any(type(event) is ResetStepEvent for event in new_events)
-        for approval in self._open.follow(None if drops_parts else before, self._shown):
-            self.approvals.emit(approval)
+    def _publish(self, step: Step, context: Context | None) -> None:
+        chat, _, effects = self._published = step
+        for _context, effect in effects:
+            if type(effect) is TurnEnded:  # This step's snapshot may be the next turn's already.
+                self.turns[effect.turn].stop_listening(step)
+        _run_in(context, self.steps.emit, step)
+        for context, effect in effects:
+            _run_in(context, self._perform, effect)
+        if chat.is_closed and not self._backlog:
+            for subject in self.steps, self.checkpoints, self.finishes:
+                subject.close()
 
     def _perform(self, effect: Effect) -> None:
         match effect:
             case Notice.CHECKPOINT:
-                saved, self._saved = self._saved, self._shown
-                if self.checkpoints.listeners and saved.messages != self._shown.messages:
-                    self.checkpoints.emit(self._shown.messages)
-            case Begin(waiter):
-                self._following.append(waiter)
-                waiter.begin()
-            case Sent(time, _, is_resume):
-                if not is_resume or not self.state.reader.delivered.count:
-                    self._asked_at = time
-                for waiter in self._following:
-                    waiter.on_sent(effect)
+                saved, shown = self._saved, self._published[1].snapshot
+                self._saved = shown
+                if self.checkpoints.subscriptions and saved.messages != shown.messages:
+                    self.checkpoints.emit(shown.messages)
+            case TurnBegan(id):
+                self._following.append(self.turns[id])
+                self.turns[id].on_effect(effect)
+            case RequestSent() | ToolRan():
+                for turn in self._following:
+                    turn.on_effect(effect)
+            case Notice.CLOSING:
+                self.jobs.expect_close()
             case ChatFinishDetails():
                 self.finishes.emit(effect)
-            case Release(waiter, snapshot):
-                waiter.end(snapshot)
-                self._following = [other for other in self._following if other is not waiter]
-            case ToolReported():
-                for waiter in self._following:
-                    waiter.on_tool(effect)
-            case CutShort(error):
-                self.jobs.note_cut_short(error)
+            case TurnEnded(id):
+                turn = self.turns.pop(id)
+                turn.on_effect(effect)
+                self._following = [other for other in self._following if other is not turn]
+            case Interrupted():
+                self.jobs.tell_transport(effect)
             case Notice.SEEDED:
-                self._saved = self._shown
+                self._saved = self._published[1].snapshot
             case Notice.STOPPED:
                 self.stops.emit(None)
             case ChatError():
                 self.errors.emit(effect)
             case CallPredicate():
                 try:
-                    self.jobs.ask(effect)
+                    self.jobs.call_predicate(effect)
                 except BaseException as error:
                     self.report_error(error)
-            case _:
-                self._push(effect)
+            case FollowUp(action):
+                self._push(action)
 
-    def _complete(self) -> None:
-        public = self.snapshots, self.events, self.data_events, self.approvals
-        for subject in *public, self.checkpoints, self.finishes:
-            subject.close()
+
+def _run_in(context: Context | None, function: Callable[[T], None], argument: T) -> None:
+    # Use a copy, since the turn's task may be running in the context itself.
+    function(argument) if context is None else context.copy().run(function, argument)

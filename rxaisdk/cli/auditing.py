@@ -5,44 +5,42 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 import attrs
 
 from .._util.text import excerpt
-from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.transport import as_chat_error, with_body
+from ..chat import ChatRequest, ChatResponse, ChatTransport, TransportWrapper
+from ..chat.transport import CallNext
 from ..protocol import ChatSnapshot
-from ..protocol.internal import Messages, Posted
+from ..protocol.internal import Messages, Posted, as_chat_error
 from ..testing import CheckReport
 from ..testing.audit import Audit
 from .terminal.console import Terminal
 from .terminal.view import TurnView
 
 
-class AuditingTransport(ChatTransport):
+class AuditingTransport(TransportWrapper):
     """Prints each response of `inner` when it has ended, so that those of two tabs do not mix.
 
     The body fields in `given` are the user's, and a page cannot replace them.
     """
 
     def __init__(self, inner: ChatTransport, out: Terminal, given: Iterable[str]) -> None:
-        self.inner = inner
+        super().__init__(inner)
         self.has_rejected = False
         """Whether `useChat` would reject one of the streams."""
         self._out, self._given, self._count = out, set(given), 0
 
-    async def send(self, request: ChatRequest) -> ChatResponse:
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
+        if request.is_resume:  # It may start anywhere in a stream, so it cannot be checked alone.
+            response = await call_next(request)
+            outcome = f"HTTP {response.status_code}" if response else "no stream is running"
+            self._heading(request, f"resume: {outcome}")
+            return response
         fields = {key: item for key, item in request.extra_body.items() if key not in self._given}
         try:
-            response = await self.inner.send(attrs.evolve(request, extra_body=fields))
+            response = await call_next(attrs.evolve(request, extra_body=fields))
         except Exception as error:
             self._heading(request, request.trigger)
             self._out.line_of(("No response", "bold red"), f": {as_chat_error(error)}")
             raise
-        return with_body(response, self._audited(request, response))
-
-    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
-        response = await self.inner.reconnect(request)
-        # A resume may start anywhere in a stream, so it cannot be judged alone.
-        outcome = f"HTTP {response.status_code}" if response else "no stream is running"
-        self._heading(request, f"resume: {outcome}")
-        return response
+        return response and attrs.evolve(response, body=self._audited(request, response))
 
     async def _audited(
         self, request: ChatRequest, response: ChatResponse
@@ -70,7 +68,7 @@ class AuditingTransport(ChatTransport):
         before = ChatSnapshot(messages[:-1] if is_asked else messages)
         view = TurnView(self._out, before, show_user=True)
         view.on_snapshot(ChatSnapshot(messages))
-        for snapshot in _part_by_part(messages, audit.reading.snapshot.messages):
+        for snapshot in _part_by_part(messages, audit.reader.snapshot.messages):
             view.on_snapshot(snapshot)
         view.close()
         self._out.line_of()

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import attrs
 
 from ..chat import ChatRequest, ChatTransport
-from ..chat.transport import default_body
+from ..chat.request import default_body
 from .files.curl import CopiedRequest, parse_curl
 from .inputs import UsageError, header, json_object, name_of, read_text, reading
 from .outputs import note

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, cast
 from reactivex import Observable
 
 from ..protocol import DataEvent, UIStreamEvent
-from .stage import EVENT_TYPES, Operator, wrong_kind
+from ..protocol.internal import EVENT_TYPES, wrong_kind
+from .stage import Operator
 
 T = TypeVar("T")
 

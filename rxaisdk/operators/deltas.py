@@ -17,7 +17,7 @@ from ..protocol import (
     TextEndEvent,
     UIStreamEvent,
 )
-from ..protocol.internal import STEP_GAP, TextBuffer, loads_partial
+from ..protocol.internal import STEP_GAP, loads_partial
 from .stage import Operator, Stage, operator
 
 
@@ -106,13 +106,13 @@ class _PartialJson(Stage[UIStreamEvent, Any]):
         self._restart()
 
     def _restart(self) -> None:
-        self._buffer = TextBuffer([], "surrogatepass")
+        self._pieces: list[str] = []
         self._parsed = self._unparsed = 0
         self._last: Any = None
 
     def on_next(self, value: UIStreamEvent) -> None:
         if isinstance(value, TextDeltaEvent):
-            self._buffer.pieces.append(value.delta)
+            self._pieces.append(value.delta)
             self._unparsed += len(value.delta)
             if self._unparsed > self._parsed // 256:
                 self._parse()
@@ -130,7 +130,8 @@ class _PartialJson(Stage[UIStreamEvent, Any]):
 
     def _parse(self) -> None:
         if self._unparsed:
-            text = self._buffer.read()
+            self._pieces = ["".join(self._pieces)]
+            text, _ = rejoin("", self._pieces[0], "surrogatepass")
             self._parsed, self._unparsed = len(text), 0
             parsed = loads_partial(text)
             if parsed is not None and parsed != self._last:

@@ -1,7 +1,6 @@
 """How long a response took, and where the time went."""
 
 from collections.abc import Mapping
-from contextvars import ContextVar
 
 from reactivex import abc
 
@@ -23,12 +22,6 @@ from ..protocol import (
 from ..protocol.internal import NO_EXTRA, Value, value
 from .clock import now
 from .stage import Operator, Stage, operator
-
-first_event: ContextVar[tuple[UIStreamEvent | None, float]] = ContextVar(
-    "first_event", default=(None, 0.0)
-)
-"""A response's first event, and how long it took. The source sets this before it emits that event:
-subscribers cannot see the request, and other operators may stand between."""
 
 
 @value
@@ -57,7 +50,7 @@ def turn_metrics(
 
 
 class Stopwatch:
-    """Takes requests and events with their times."""
+    """Works out `TurnMetrics` from requests and events with their times."""
 
     def __init__(self, client_tools: Mapping[str, float] = NO_EXTRA) -> None:
         self._began = self._asked = self._latest = 0.0
@@ -103,15 +96,17 @@ class _Metrics(Stage[UIStreamEvent, TurnMetrics]):
         super().__init__(observer, scheduler)
         self._subscribed: float | None = now(scheduler)
         self._watch: Stopwatch | None = None
+        self._asked_at: float | None = None
         self._trailing = False  # Between `finish` and [DONE].
 
     def on_next(self, value: UIStreamEvent) -> None:
         if not self.require_event(value):
             return
         time = now(self.scheduler)
-        first, waited = first_event.get()
-        if first is value:
-            self._begin(time - waited)
+        response = value.response
+        if response and response.asked_at is not None and response.asked_at != self._asked_at:
+            self._asked_at = response.asked_at
+            self._begin(time - (response.clock() - response.asked_at))
         elif self._watch is None and (isinstance(value, StartEvent) or not self._trailing):
             self._begin(time if self._subscribed is None else self._subscribed)
         self._subscribed = None

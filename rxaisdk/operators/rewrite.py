@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from reactivex import abc
@@ -25,9 +24,6 @@ from ..protocol import (
 )
 from ..protocol.internal import fast_evolve
 from .stage import Operator, Stage, operator
-
-joins_midway = ContextVar("joins_midway", default=False)
-"""Set around the subscription to a resumed stream, which may begin in the middle of a word."""
 
 _REACH = 64  # How far back a boundary may begin. Searching all that is held would be quadratic.
 _TEXT = dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextDeltaEvent)
@@ -76,7 +72,7 @@ class _Words:
         text, cut, self.is_stale = self._tail + delta, 0, False
         for match in self._search(text, start - _REACH if start > _REACH else 0):
             end = match.end()
-            # An empty match at the end, as of \b, may be none once more text has come.
+            # An empty match at the very end, such as \b, may vanish when more text comes.
             if end >= start and end > cut and match.start() < len(text):
                 held.append(text[start:end])
                 words.append("".join(held))
@@ -94,6 +90,8 @@ class _Words:
 
 
 class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
+    """Holds back the unfinished word of each open part, and maps the words that are whole."""
+
     def __init__(
         self,
         observer: abc.ObserverBase[UIStreamEvent],
@@ -101,18 +99,19 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
         boundary: re.Pattern[str],
         kinds: dict[Any, Any],
     ) -> None:
-        super().__init__(observer, None)
+        super().__init__(observer)
         self._fn, self._boundary, self._kinds = fn, boundary, kinds
         self._parts: dict[tuple[Any, str], _Words] = {}
-        self._is_midway = joins_midway.get()
-        self._has_failed = False
+        self._has_started = False
 
     def on_next(self, value: Any) -> None:
         kind = self._kinds.get(type(value))
         if kind is type(value):
             words = self._parts.get((kind, value.id))
             if words is None:
-                words = _Words(self._boundary, lacks_start=self._is_midway)
+                # A resume that has had no `start` may have begun in the middle of a word.
+                is_midway = value.response and value.response.is_resume and not self._has_started
+                words = _Words(self._boundary, lacks_start=bool(is_midway))
                 self._parts[kind, value.id] = words
             whole = words.add(value.delta)
             text = self._mapped(whole) if whole else ""
@@ -125,8 +124,7 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
             self._on_other(value)
         else:
             return
-        if not self._has_failed:
-            self.emit(value)
+        self.emit(value)
 
     def _on_edge(self, key: tuple[Any, str], is_end: bool) -> None:
         words = self._parts.pop(key, None)
@@ -137,8 +135,8 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
 
     def _on_other(self, event: UIStreamEvent) -> None:
         if isinstance(event, StartEvent):
-            self._is_midway = False
-            for words in self._parts.values():  # They are kept, for a merged stream's sake.
+            self._has_started = True
+            for words in self._parts.values():  # In a merged stream, these parts may yet go on.
                 words.is_stale = True
         elif isinstance(event, FinishEvent):
             for key, words in self._parts.items():
@@ -153,11 +151,10 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
             self.emit(key[0](key[1], text))
 
     def _mapped(self, words: list[str]) -> str:
-        if self._has_failed:
+        if self.is_disposed:
             return ""
         try:
             return "".join(map(self._fn, words))
         except Exception as error:
-            self._has_failed = True
             self.on_error(error)
             return ""

@@ -6,8 +6,8 @@ from typing import cast
 from reactivex import Observable, abc
 
 from ..protocol import ChatSnapshot, ChatStatus, ToolUIPart, UIMessage
-from ..protocol.internal import last_message_of, new_parts
-from .stage import Operator, Stage, operator, wrong_kind
+from ..protocol.internal import last_message_of, new_parts, wrong_kind
+from .stage import Operator, Stage, operator
 
 
 def _checked(snapshot: ChatSnapshot) -> ChatSnapshot:

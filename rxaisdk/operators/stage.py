@@ -1,38 +1,52 @@
-"""The frame that stateful operators are written in.
+"""The base of our stateful operators, and the way that they are joined.
 
 `Inlet`, `join` and `scan` stand in for RxPY's `Subject`, `subscribe` and `ops.scan`. Those put a
 lock, a list or a guard around each value, which makes a text event cost 40% more. In a run of our
-own stages the last guard does the job for all. tests/test_rx_contract.py holds ours to theirs.
+own stages, the guard at the end does the job for all. A test holds ours to RxPY's behaviour.
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar
 
-from reactivex import Observable, Observer, abc
-from reactivex.disposable import Disposable
+from reactivex import Observable, abc
+from reactivex.internal import noop
 
-from ..protocol import ChatSnapshot, UIStreamEvent
+from ..protocol.internal import EVENT_TYPES, wrong_kind
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 Operator = Callable[[Observable[A]], Observable[B]]
-
-EVENT_TYPES = frozenset(get_args(UIStreamEvent))
-
-
-def wrong_kind(value: object, wanted: str) -> TypeError:
-    """The error of an operator that is given `value`, and takes `wanted`."""
-    hint = ""
-    if isinstance(value, ChatSnapshot):
-        hint = ": pipe `chat.events` or `turn.events`, not `snapshots` or `chat.turn()`"
-    return TypeError(f"this operator takes {wanted}, and got a {type(value).__name__}{hint}")
+Subscribe = Callable[[abc.ObserverBase[A], abc.SchedulerBase | None], abc.DisposableBase]
 
 
-class Stage(abc.ObserverBase[A], Generic[A, B]):
+class Sink(abc.ObserverBase[A]):
+    """An observer with no guard around `on_next`. `on_end` takes the error, or None."""
+
+    def __init__(
+        self, on_next: Callable[[A], object], on_end: Callable[[Any], object] = noop
+    ) -> None:
+        vars(self).update(on_next=on_next, on_error=on_end)
+
+    def on_next(self, value: A) -> None: ...
+
+    def on_error(self, error: Exception | None) -> None: ...
+
+    def on_completed(self) -> None:
+        self.on_error(None)
+
+
+_NOBODY: Sink[Any] = Sink(noop)
+
+
+class Stage(abc.ObserverBase[A], abc.DisposableBase, Generic[A, B]):
     """One subscription's state. It calls `emit` in a plain loop: `flat_map` is 50 times slower."""
 
-    def __init__(self, observer: abc.ObserverBase[B], scheduler: abc.SchedulerBase | None) -> None:
+    upstream: abc.DisposableBase | None = None
+
+    def __init__(
+        self, observer: abc.ObserverBase[B], scheduler: abc.SchedulerBase | None = None
+    ) -> None:
         self.observer = observer
         self.emit = observer.on_next
         self.scheduler = scheduler
@@ -45,14 +59,27 @@ class Stage(abc.ObserverBase[A], Generic[A, B]):
         return error
 
     def on_error(self, error: Exception | None) -> None:
-        error = self.on_end(error)
-        if error is None:
-            self.observer.on_completed()
-        else:
-            self.observer.on_error(error)
+        self.finish(self.on_end(error))
 
     def on_completed(self) -> None:
         self.on_error(None)
+
+    def finish(self, error: Exception | None = None) -> None:
+        """End the output, with `error` or by completing, and unsubscribe from the source."""
+        observer = self.observer
+        self.dispose()
+        observer.on_completed() if error is None else observer.on_error(error)
+
+    def dispose(self) -> None:
+        """Emit nothing more, not even the rest of the value that is being handled."""
+        self.observer, self.emit = _NOBODY, noop
+        upstream, self.upstream = self.upstream, None
+        if upstream:
+            upstream.dispose()
+
+    @property
+    def is_disposed(self) -> bool:
+        return self.observer is _NOBODY
 
     def require_event(self, value: object) -> bool:
         """Whether `value` is an event. If not, the stream fails."""
@@ -61,46 +88,63 @@ class Stage(abc.ObserverBase[A], Generic[A, B]):
         return type(value) in EVENT_TYPES
 
 
-class _Staged(Observable[B]):
-    """What a stage emits. The next stage joins it directly."""
+class Joinable(Observable[A]):
+    """An observable that keeps Rx's rules by itself, so that `join` needs no guard around it."""
+
+    def __init__(self, attach: Subscribe[A]) -> None:
+        super().__init__(attach)
+        self.attach = attach
 
 
 def join(
     source: Observable[A], observer: abc.ObserverBase[A], scheduler: abc.SchedulerBase | None = None
 ) -> abc.DisposableBase:
-    if isinstance(source, _Staged):
-        return source._subscribe_core(observer, scheduler)
+    """Subscribe, with no guard if `source` needs none."""
+    if isinstance(source, Joinable):
+        return source.attach(observer, scheduler)
     return source.subscribe(observer, scheduler=scheduler)
 
 
 def operator(
     make: Callable[[abc.ObserverBase[B], abc.SchedulerBase | None], Stage[A, B]],
 ) -> Operator[A, B]:
+    """An operator that makes a stage for each subscription."""
+
     def apply(source: Observable[A]) -> Observable[B]:
-        return _Staged(
-            lambda observer, scheduler: join(source, make(observer, scheduler), scheduler)
-        )
+        def attach(
+            observer: abc.ObserverBase[B], scheduler: abc.SchedulerBase | None
+        ) -> abc.DisposableBase:
+            stage = make(observer, scheduler)
+            stage.upstream = join(source, stage, scheduler)
+            if stage.is_disposed:  # It has ended while it was subscribing.
+                stage.dispose()
+            return stage
+
+        return Joinable(attach)
 
     return apply
 
 
-class Inlet(_Staged[A]):
+class Inlet(Joinable[A], abc.DisposableBase):
     """A source that is fed by hand, through `observer`, for one subscriber."""
 
-    observer: abc.ObserverBase[A]
+    def __init__(self) -> None:
+        super().__init__(self.connect)
+        self.observer: abc.ObserverBase[A] = _NOBODY
 
-    def _subscribe_core(
-        self, observer: abc.ObserverBase[A], scheduler: abc.SchedulerBase | None = None
-    ) -> abc.DisposableBase:
+    def connect(self, observer: abc.ObserverBase[A], _: object = None) -> abc.DisposableBase:
         self.observer = observer
-        return Disposable(lambda: setattr(self, "observer", Observer[Any]()))
+        return self
+
+    def dispose(self) -> None:
+        self.observer = _NOBODY
 
 
 class _Scan(Stage[A, B]):
     def __init__(
         self, observer: abc.ObserverBase[B], reducer: Callable[[B, A], B], seed: B
     ) -> None:
-        super().__init__(observer, None)
+        super().__init__(observer)
         self._reducer, self._state = reducer, seed
 
     def on_next(self, value: A) -> None:
@@ -110,5 +154,5 @@ class _Scan(Stage[A, B]):
 
 
 def scan(reducer: Callable[[B, A], B], seed: B) -> Operator[A, B]:
-    """For a reducer that does not raise."""
+    """As `ops.scan`, for a reducer that does not raise."""
     return operator(lambda observer, _: _Scan(observer, reducer, seed))

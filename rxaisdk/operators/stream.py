@@ -1,6 +1,6 @@
 """The pipeline itself: bytes to lines to events to snapshots, and events back to bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from reactivex import abc
 from reactivex import operators as ops
@@ -8,31 +8,31 @@ from reactivex import operators as ops
 from ..protocol import (
     AiStreamError,
     ChatError,
-    ChatLimitError,
     ChatSnapshot,
     Limits,
+    ResponseInfo,
     UIMessage,
     UIStreamEvent,
 )
 from ..protocol.internal import (
     DEFAULT_LIMITS,
-    Closed,
+    EVENT_TYPES,
     EventParser,
     LineSplitter,
     MergeMetadata,
-    Opened,
     Posted,
     ReadOptions,
     ReadStage,
-    SingleResponse,
+    ResponseReader,
     as_messages,
     deep_merge,
     encode_event,
+    final_snapshot,
     looks_different,
+    open_reader,
+    wrong_kind,
 )
-from .stage import EVENT_TYPES, Operator, Stage, operator, wrong_kind
-
-_CLOSED = ReadStage.CLOSED
+from .stage import Operator, Stage, operator
 
 
 def sse_lines(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, str]:
@@ -41,16 +41,26 @@ def sse_lines(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, str]:
     --b"da"--b"ta: 1\n\n"--|
     ---------"data: 1",""--|
     """
-    return operator(lambda observer, scheduler: _Lines(observer, scheduler, limits))
+    return operator(lambda observer, _: _Lines(observer, limits))
 
 
-def parse_events(*, limits: Limits = DEFAULT_LIMITS) -> Operator[str, UIStreamEvent]:
-    """The events that SSE lines spell. Bad input, or passing `limits`, ends it with a `ChatError`.
+def parse_events(
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    response: ResponseInfo | None = None,
+    on_chunk: Callable[[int, str], None] | None = None,
+) -> Operator[str, UIStreamEvent]:
+    """The events that SSE lines spell. Bad input ends the stream with a `ChatError`.
 
-    --'data: {"type":"start"}'--""------------|
-    ----------------------------StartEvent()--|
+        --'data: {"type":"start"}'--""------------|
+        ----------------------------StartEvent()--|
+
+    Args:
+        limits: Passing one is a `ChatLimitError`.
+        response: Becomes the `response` of each event.
+        on_chunk: Called with each event's number, from 1, and its data, before that is parsed.
     """
-    return operator(lambda observer, scheduler: _Events(observer, scheduler, limits))
+    return operator(lambda observer, _: _Events(observer, limits, response, on_chunk))
 
 
 def scan_snapshots(
@@ -68,13 +78,9 @@ def scan_snapshots(
     --start--text-start--text-delta--finish--|
     ---------s1----------s2------------------ready|
     """
-    posted = Posted(as_messages(messages))
-    rules = ReadOptions(require_finish=require_finish, merge_metadata=merge_metadata)
-    return operator(
-        lambda observer, scheduler: _Snapshots(
-            observer, scheduler, SingleResponse(posted, rules, awaits_close=False)
-        )
-    )
+    options = ReadOptions(require_finish=require_finish, merge_metadata=merge_metadata)
+    seed = open_reader(Posted(as_messages(messages)), options, awaits_close=False)
+    return operator(lambda observer, _: _Snapshots(observer, seed))
 
 
 def to_sse() -> Operator[UIStreamEvent, bytes]:
@@ -89,17 +95,12 @@ def _encode(event: UIStreamEvent) -> bytes:
 
 
 class _Lines(Stage[bytes, str]):
-    def __init__(
-        self, observer: abc.ObserverBase[str], scheduler: abc.SchedulerBase | None, limits: Limits
-    ) -> None:
-        super().__init__(observer, scheduler)
-        self._splitter = LineSplitter(self._emit_each, observer.on_error, limits)
-
-    def on_next(self, value: bytes) -> None:
-        if isinstance(value, (bytes, bytearray)):
-            self._splitter.feed(value)
-        else:
-            self.on_error(wrong_kind(value, "bytes"))
+    def __init__(self, observer: abc.ObserverBase[str], limits: Limits) -> None:
+        super().__init__(observer)
+        # Before `parse_events` the two stages are fused: a read's lines pass in one call.
+        emit = observer.parser.feed if isinstance(observer, _Events) else self._emit_each
+        self._splitter = LineSplitter(emit, self.finish, limits)
+        vars(self)["on_next"] = self._splitter.feed
 
     def _emit_each(self, lines: list[str]) -> None:
         for line in lines:
@@ -114,60 +115,49 @@ class _Events(Stage[str, UIStreamEvent]):
     def __init__(
         self,
         observer: abc.ObserverBase[UIStreamEvent],
-        scheduler: abc.SchedulerBase | None,
         limits: Limits,
+        response: ResponseInfo | None,
+        on_chunk: Callable[[int, str], None] | None,
     ) -> None:
-        super().__init__(observer, scheduler)
-        self._parser = EventParser(self.emit, self._fail, limits)
-        self._cause: Exception | None = None
+        super().__init__(observer)
+        self.parser = EventParser(self.emit, self.finish, limits, response, on_chunk)
 
     def on_next(self, value: str) -> None:
         if isinstance(value, str):
-            self._parser.feed((value,))
+            self.parser.feed((value,))
         else:
             self.on_error(wrong_kind(value, "lines, from `sse_lines()`"))
 
-    def _fail(self, error: ChatError) -> None:
-        # A broken connection explains an event that was cut short.
-        self.observer.on_error(self._cause or error)
-
     def on_end(self, error: Exception | None) -> Exception | None:
-        if isinstance(error, ChatLimitError):
-            return error.at_event(self._parser.count + 1)
-        self._cause = error
-        self._parser.close()
+        self.parser.close(error)
         return error
+
+    def dispose(self) -> None:
+        super().dispose()
+        self.parser.emit = self.emit
 
 
 class _Snapshots(Stage[UIStreamEvent, ChatSnapshot]):
-    def __init__(
-        self,
-        observer: abc.ObserverBase[ChatSnapshot],
-        scheduler: abc.SchedulerBase | None,
-        reading: SingleResponse,
-    ) -> None:
-        super().__init__(observer, scheduler)
-        self._reading = reading
-        reading.step(Opened())
+    def __init__(self, observer: abc.ObserverBase[ChatSnapshot], seed: ResponseReader) -> None:
+        super().__init__(observer)
+        self._reader = seed
 
     def on_next(self, value: UIStreamEvent) -> None:
         if type(value) not in EVENT_TYPES:
             return self.on_error(wrong_kind(value, "events"))
-        reading = self._reading
-        before = reading.snapshot
-        reading.step(value)
-        if reading.reader.stage is _CLOSED:
+        before = self._reader
+        reader = self._reader = before.step(value)
+        if reader.state.stage is ReadStage.CLOSED:
             self.on_completed()
-        elif looks_different(before, reading.snapshot):
-            self.emit(reading.snapshot)
+        elif looks_different(before.snapshot, reader.snapshot):
+            self.emit(reader.snapshot)
 
     def on_end(self, error: Exception | None) -> Exception | None:
         if error is not None and not isinstance(error, ChatError):
             return error
-        before = self._reading.snapshot
-        error = self._reading.close(Closed(error))
-        if error and not isinstance(error, AiStreamError):
-            return error
-        if looks_different(before, self._reading.snapshot):
-            self.emit(self._reading.snapshot)
+        snapshot = final_snapshot(self._reader, error)
+        if snapshot.error and not isinstance(snapshot.error, AiStreamError):
+            return snapshot.error
+        if looks_different(self._reader.snapshot, snapshot):
+            self.emit(snapshot)
         return None

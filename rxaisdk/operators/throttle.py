@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from reactivex import Observable, abc
-from reactivex.disposable import CompositeDisposable, Disposable
+from reactivex import abc
 
 from .._util.loops import hand_over, running_loop
 from .clock import call_later, now
-from .stage import Operator, Stage
+from .stage import Operator, Stage, operator
 
 T = TypeVar("T")
 
@@ -31,21 +30,14 @@ def throttle(
     """
     if seconds < 0:
         raise ValueError(f"seconds must not be negative, got {seconds}")
-
-    def apply(source: Observable[T]) -> Observable[T]:
-        def subscribe(
-            observer: abc.ObserverBase[T], inherited: abc.SchedulerBase | None = None
-        ) -> abc.DisposableBase:
-            stage = _Throttle(observer, scheduler or inherited, seconds, strict)
-            upstream = source.subscribe(stage, scheduler=inherited)
-            return CompositeDisposable(upstream, Disposable(stage.cancel_timer))
-
-        return Observable(subscribe)
-
-    return apply
+    return operator(
+        lambda observer, inherited: _Throttle(observer, scheduler or inherited, seconds, strict)
+    )
 
 
 class _Throttle(Stage[T, T]):
+    """Holds the latest value until its interval is over, by the clock or by a timer."""
+
     def __init__(
         self,
         observer: abc.ObserverBase[T],
@@ -81,13 +73,17 @@ class _Throttle(Stage[T, T]):
             else:
                 self._release()
 
-    def cancel_timer(self) -> None:
+    def dispose(self) -> None:
+        super().dispose()
+        self._cancel_timer()
+
+    def _cancel_timer(self) -> None:
         cancel, self._cancel = self._cancel, None
         if cancel:
             cancel()
 
     def _release_when_due(self) -> None:
-        # By the clock as well as the timer: a long burst gives the loop no chance to run timers.
+        # Check the clock too, since a long burst gives the loop no chance to run the timer.
         due = self._quiet_until
         wait = due - now(self.scheduler)
         if wait <= 0:
@@ -97,17 +93,17 @@ class _Throttle(Stage[T, T]):
 
     def _on_timer(self, due: float) -> None:
         with self._lock:
-            if due == self._quiet_until:  # Or it was cancelled while it waited for the lock.
+            if due == self._quiet_until:  # Otherwise the timer was cancelled while it waited.
                 self._release()
 
     def _release(self) -> None:
-        self.cancel_timer()
+        self._cancel_timer()
         held, self._held = self._held, None
         if held:
             began = now(self.scheduler)
             self._quiet_until = began + self._seconds
             self.emit(held[0])
-            # After a slow subscriber, still leave a pause, or it would get every value.
+            # Leave a pause after a slow subscriber too. Without one it would get every value.
             ended = now(self.scheduler)
             pause_until = ended + min(self._seconds, ended - began)
             if pause_until > self._quiet_until and not self._cancel:

@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 
 from .model.errors import DISCONNECTS, TooDeepError, TruncatedStreamError, UnreachableError
-from .model.events import FinishReason
+from .model.events import EVENT_TYPES, FinishReason
 from .model.json_text import levels, loads, loads_partial
 from .model.json_values import copy_json, deep_merge, dumps
 from .model.limits import DEFAULT_LIMITS
@@ -24,7 +24,6 @@ from .model.snapshot import (
     with_head,
     with_messages,
 )
-from .model.streaming_parts import TextBuffer
 from .model.tolerance import report_tolerated
 from .model.user_types import exactly, require_readable, require_writable
 from .model.value import NO_EXTRA, Value, deep_freeze, fast_evolve, value
@@ -46,13 +45,18 @@ from .reduce.calls import (
     settle,
 )
 from .reduce.tool_rules import UnknownCallError
-from .response.decoder import Decoder
 from .response.inputs import Closed, Input, Opened, Posted, ReadOptions, Resumed
-from .response.read import SingleResponse
-from .response.reader import ReadStage, ResponseReader, loose_ends
-from .response.resume.resumption import NewEvents
-from .wire.addresses import without_address, without_url_secrets
-from .wire.chunks import read_event
+from .response.read import final_snapshot
+from .response.reader import ResponseReader, open_reader
+from .response.state import Ending, ReadStage, loose_ends
+from .wire.chunks import is_chunk_type
+from .wire.error_text import (
+    as_chat_error,
+    callback_error,
+    describe_failure,
+    without_address,
+    without_url_secrets,
+)
 from .wire.http_head import (
     EVENT_STREAM,
     MAX_ERROR_BODY,
@@ -73,5 +77,8 @@ from .wire.sse import (
     encode_event,
     encode_item,
     frame,
+    lacks_done,
+    require_chunks,
+    wrong_kind,
 )
 from .wire.stored import read_stored_message

@@ -1,13 +1,15 @@
-"""What a chat would have seen of a recording, moment by moment."""
+"""What a chat would have seen of a recording, step by step."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..chat import ChatRequest
-from ..chat.notes import STOPPED_AFTER, read_rules
-from ..protocol import ChatError, ChatSnapshot, UIStreamEvent
+from ..chat.pipeline import response_events
+from ..operators.stage import Inlet, Operator, Sink, join
+from ..protocol import ChatError, ChatSnapshot, ResponseInfo, UIStreamEvent
 from ..protocol.internal import (
-    Decoder,
+    Closed,
     Input,
     Opened,
     Posted,
@@ -17,15 +19,20 @@ from ..protocol.internal import (
     Resumed,
     ended,
     header_faults,
+    http_error,
     is_answered,
+    is_success,
     looks_different,
     stopped,
     with_messages,
 )
-from .exchange import Exchange
+from .exchange import Exchange, group_by_chat
+from .notes import STOPPED_AFTER, read_options_of
 
 
 class PlaybackStep(NamedTuple):
+    """A snapshot, and the event that led to it if there was one."""
+
     time: float
     turn: int
     snapshot: ChatSnapshot
@@ -38,123 +45,153 @@ class PlaybackStep(NamedTuple):
     """The exchange's number, from 1."""
     number: int = 0
     """The event's number in its response, from 1."""
-    is_first: bool = False
-    """Whether it is the first event that the request has brought, resumes and all."""
 
 
-def play(exchanges: Sequence[Exchange]) -> Iterator[PlaybackStep]:
+Describe = Callable[[bool, float], ResponseInfo]
+"""Makes the `response` of events from whether it is a resume, and the request's recorded time."""
+
+
+def _untimed(is_resume: bool, asked_at: float) -> ResponseInfo:
+    return ResponseInfo(is_resume=is_resume)
+
+
+def play(exchanges: Sequence[Exchange], describe: Describe = _untimed) -> Iterator[PlaybackStep]:
     """Each request, event and ending in turn. A failure is in its ending's snapshot."""
-    following: dict[str, Exchange] = {}
-    successors = []
-    for exchange in reversed(exchanges):
-        successors.append(following.get(_chat_id(exchange)))
-        following[_chat_id(exchange)] = exchange
-    players: dict[str, _Player] = {}
+    players = {id: _Player(each, describe) for id, each in group_by_chat(exchanges).items()}
     turns = 0
     for number, exchange in enumerate(exchanges, 1):
-        player = players.get(_chat_id(exchange)) or players.setdefault(
-            _chat_id(exchange), _Player()
-        )
+        player = players[exchange.chat_id]
         if not (exchange.is_resume and player.turn):
             player.turn = turns = turns + 1
-        yield from player.play(exchange, number, successors.pop())
-
-
-def _chat_id(exchange: Exchange) -> str:
-    return exchange.request.conversation_id if exchange.request else ""
+        yield from player.play_next(number)
 
 
 class _Player:
-    """One chat of the recording."""
+    """Reads the exchanges of one chat as that chat did, through the same pipeline."""
 
-    def __init__(self) -> None:
+    def __init__(self, exchanges: Sequence[Exchange], describe: Describe) -> None:
         self.turn = 0
-        self._snapshot = ChatSnapshot()
+        self._exchanges, self._describe = deque(exchanges), describe
         self._reader = ResponseReader(ReadOptions())
         self._goes_on = False
+        self._response_asked_at = 0.0
         self._steps: list[PlaybackStep] = []
 
-    def play(
-        self, exchange: Exchange, number: int, next: Exchange | None
-    ) -> Iterator[PlaybackStep]:
+    def play_next(self, number: int) -> Iterator[PlaybackStep]:
+        exchange = self._exchanges.popleft()
         self._time = self._asked_at = exchange.time
         self._number, self._stop_at = number, exchange.notes.get(STOPPED_AFTER)
+        self._chunk = 0, ""
         self._ask(exchange)
-        reader, status = self._reader, exchange.status_code
-        decoder = self._decoder = Decoder(self._on_event, reader.read_options.limits, status or 200)
-        if status or exchange.reads or exchange.ending == "closed":
-            self._step(Opened(status or 200, exchange.headers))
+        status = exchange.status_code or 200
+        if exchange.status_code or exchange.reads or exchange.ending == "closed":
+            self._read(Opened(status, exchange.headers))
+        body = self._body = Inlet[bytes]()
+        self._subscription = join(
+            body.pipe(self._pipeline(exchange)), Sink(self._on_event, self._on_end)
+        )
         for time, data in exchange.reads:
             yield from self._take()
-            if decoder.is_over or reader.stage is ReadStage.CLOSED or self._stop_at == 0:
+            if self._stage is ReadStage.CLOSED or self._stop_at == self._reader.events_read:
                 break
             self._time = time
-            decoder.feed(data)
+            if is_success(status):
+                body.observer.on_next(data)
         is_stopped = self._was_stopped(exchange)
         if not is_stopped:
-            self._step(decoder.close(exchange.breakage()))
-        self._goes_on = not is_stopped and next is not None and self._is_same_turn(next)
+            self._close(exchange, status)
+        self._goes_on = not is_stopped and self._is_turn_continued()
+        snapshot = self._reader.snapshot
         if isinstance(exchange.cut_short, ChatError):
-            self._show(ended(self._snapshot, exchange.cut_short))
-        elif exchange.cut_short or (is_stopped and self._snapshot.is_streaming):
-            self._show(stopped(self._snapshot))
+            self._show(ended(snapshot, exchange.cut_short))
+        elif exchange.cut_short or (is_stopped and snapshot.is_streaming):
+            self._show(stopped(snapshot))
         elif not (is_stopped or self._goes_on):
-            self._show(reader.conclude(self._snapshot))
+            self._show(self._reader.concluded())
         yield from self._take()
 
+    @property
+    def _stage(self) -> ReadStage:
+        return self._reader.state.stage
+
     def _ask(self, exchange: Exchange) -> None:
-        request = exchange.request or ChatRequest("", self._snapshot.messages)
+        snapshot, options = self._reader.snapshot, _read_options(exchange)
+        request = exchange.request or ChatRequest("", snapshot.messages)
         reply_id = str(exchange.notes.get("replyId") or "") or None
-        self._reader.read_options = _rules(exchange)
+        self._reader = self._reader.with_options(options)
         if not exchange.is_resume:
-            posted = Posted(request.messages, request.trigger, request.message_id, reply_id)
-            return self._step(posted)
-        known = [message.id for message in self._snapshot.messages]
+            return self._read(
+                Posted(request.messages, request.trigger, request.message_id, reply_id)
+            )
+        known = [message.id for message in snapshot.messages]
         is_other = [message.id for message in request.messages] != known
-        # An older recording does not say what id a reply had until the server named it.
+        # A recording with no notes lacks a reply's first id, so there other ids prove nothing.
         if is_other and (exchange.notes or not known) and not self._goes_on:
-            self._reader = ResponseReader(self._reader.read_options)
+            self._reader = ResponseReader(options, snapshot)
             self._show(with_messages(ChatSnapshot(), request.messages))
-        self._step(Resumed(reply_id or f"resumed-{self._number}", self._goes_on))
+        self._read(Resumed(reply_id or f"resumed-{self._number}", self._goes_on))
+
+    def _pipeline(self, exchange: Exchange) -> Operator[bytes, UIStreamEvent]:
+        reader = self._reader
+        if not (exchange.is_resume and reader.chunks_delivered):
+            self._response_asked_at = exchange.time
+        info = self._describe(exchange.is_resume, self._response_asked_at)
+        return response_events(reader.state.options.limits, info, self._on_chunk)
+
+    def _close(self, exchange: Exchange, status: int) -> None:
+        if not is_success(status):
+            self._on_end(http_error(status, exchange.headers or {}, exchange.body))
+        elif error := exchange.breakage():
+            self._body.observer.on_error(error)
+        else:
+            self._body.observer.on_completed()
+        self._on_end(exchange.breakage())  # If the pipeline was disposed, it has said nothing.
 
     def _was_stopped(self, exchange: Exchange) -> bool:
-        stage = self._reader.stage
-        if stage is ReadStage.CLOSED or exchange.ending != "stopped":
-            return stage is not ReadStage.CLOSED and self._stop_at is not None
-        if exchange.notes:
-            return self._stop_at is not None
-        # Without notes, a chat that let go of a response may have been done with it.
-        return stage is not ReadStage.CLOSING and not self._decoder.is_over
+        if self._stage is ReadStage.CLOSED:
+            return False
+        # Without a note, a chat that dropped a response after its last event was done with it.
+        is_dropped = exchange.ending == "stopped" and self._stage is not ReadStage.CLOSING
+        return is_dropped or self._stop_at is not None
 
-    def _is_same_turn(self, next: Exchange) -> bool:
-        if next.notes:
-            return bool(next.notes.get("sameTurn"))
-        last = next.request.messages[-1:] if next.request and not next.is_resume else ()
-        calls = [call for message in last for call in message.tool_calls()]
-        # Without notes: a continuation that waited for nobody's approval.
-        return bool(self._reader.is_whole and calls and not any(map(is_answered, calls)))
+    def _is_turn_continued(self) -> bool:
+        if not self._exchanges:
+            return False
+        following = self._exchanges[0]
+        if following.notes:
+            return bool(following.notes.get("sameTurn"))
+        # Without notes, take it to be the same turn if nobody had to approve the continuation.
+        request = None if following.is_resume else following.request
+        calls = request.messages[-1].tool_calls() if request and request.messages else []
+        return bool(self._reader.state.is_whole and calls and not any(map(is_answered, calls)))
+
+    def _on_chunk(self, number: int, data: str) -> None:
+        self._chunk = number, data
 
     def _on_event(self, event: UIStreamEvent) -> None:
-        self._step(event)
-        if self._decoder.parser.count == self._stop_at or self._reader.stage is ReadStage.CLOSED:
-            self._decoder.stop()
+        self._read(event)
+        if self._reader.events_read == self._stop_at or self._stage is ReadStage.CLOSED:
+            self._subscription.dispose()
 
-    def _step(self, item: Input) -> None:
-        is_first = not self._reader.delivered.count
-        snapshot, new_events = self._reader.step(self._snapshot, item)
-        for event in new_events:
-            parser = self._decoder.parser
-            where = len(parser.text.encode()), self._asked_at, self._number, parser.count
-            self._steps.append(
-                PlaybackStep(self._time, self.turn, snapshot, event, *where, is_first)
-            )
-            self._snapshot, is_first = snapshot, False
-        if not new_events:
-            self._show(snapshot)
+    def _on_end(self, error: ChatError | None) -> None:
+        self._read(Closed(error))
+
+    def _read(self, item: Input) -> None:
+        before = self._reader.snapshot
+        reader = self._reader = self._reader.step(item)
+        number, data = self._chunk
+        for event in reader.new_events:
+            where = len(data.encode()), self._asked_at, self._number, number
+            self._steps.append(PlaybackStep(self._time, self.turn, reader.snapshot, event, *where))
+        if not reader.new_events:
+            self._add_if_changed(before)
 
     def _show(self, snapshot: ChatSnapshot) -> None:
-        before, self._snapshot = self._snapshot, snapshot
-        if looks_different(before, snapshot):
+        before, self._reader = self._reader.snapshot, self._reader.with_snapshot(snapshot)
+        self._add_if_changed(before)
+
+    def _add_if_changed(self, before: ChatSnapshot) -> None:
+        if looks_different(before, snapshot := self._reader.snapshot):
             where = self._asked_at, self._number
             self._steps.append(PlaybackStep(self._time, self.turn, snapshot, None, 0, *where))
 
@@ -163,10 +200,10 @@ class _Player:
         return steps
 
 
-def _rules(exchange: Exchange) -> ReadOptions:
+def _read_options(exchange: Exchange) -> ReadOptions:
     if exchange.notes:
-        return read_rules(exchange.notes)
-    # A chat that left no notes checked the head, and dropped a bad response at its first read.
+        return read_options_of(exchange.notes)
+    # Version 0.1.0 wrote no notes. It checked the headers, and dropped a bad response at once.
     was_dropped = exchange.ending == "stopped" and exchange.is_timed and len(exchange.reads) <= 1
     return ReadOptions(
         require_protocol_header=was_dropped and bool(header_faults(exchange.headers or {}))

@@ -4,27 +4,29 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from weakref import WeakKeyDictionary
 
-from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.transport import ClosingBody, close_body
+from ..chat import ChatRequest, ChatResponse, ChatTransport, TransportWrapper
+from ..chat.request import RequestContext
+from ..chat.response import ClosingBody
+from ..chat.transport import CallNext, Interruption
 from ..protocol import ChatError
 from ..protocol.internal import STREAM_HEADERS
 from .differences import differences
 from .exchange import Exchange, kept_headers
 from .formats import jsonl
-from .pacing import check_speed
+from .pacing import Schedule, check_speed
 from .recording import Recording
 from .writer import ExchangeLog, create
 
 _DIFFERENCES_SHOWN = 5
 
 
-class RecordingTransport(ChatTransport):
+class RecordingTransport(TransportWrapper):
     """Passes requests to `inner`, and writes them and their responses to `path` as they happen.
 
     It stores no URL, no request header and no `extra_body`, since any of them can hold a
@@ -34,45 +36,30 @@ class RecordingTransport(ChatTransport):
     def __init__(
         self, inner: ChatTransport, path: str | os.PathLike[str], *, overwrite: bool = False
     ) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self.path = Path(path).absolute()
         self._began: float | None = None
         self._exchanges = 0
+        # A chat holds on to the context of its last request for as long as it may report on it.
+        self._logs: WeakKeyDictionary[RequestContext, ExchangeLog] = WeakKeyDictionary()
         create(self.path, overwrite=overwrite)
 
-    async def send(self, request: ChatRequest) -> ChatResponse:
-        response = await self._record("send", request, self._inner.send)
-        assert response is not None
-        return response
+    def on_interrupted(self, request: ChatRequest, interruption: Interruption) -> None:
+        if request.context and (log := self._logs.get(request.context)):
+            log.note(interruption)
+        super().on_interrupted(request, interruption)
 
-    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
-        return await self._record("resume", request, self._inner.reconnect)
-
-    async def __aenter__(self) -> Self:
-        await self._inner.__aenter__()
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self._inner.__aexit__(*exc_info)
-
-    async def aclose(self) -> None:
-        async with self._inner:  # Leaving closes it, unless it has other users.
-            pass
-
-    async def _record(
-        self,
-        kind: str,
-        request: ChatRequest,
-        call: Callable[[ChatRequest], Awaitable[ChatResponse | None]],
-    ) -> ChatResponse | None:
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
         self._exchanges += 1
         self._began = self._began or time.monotonic()
         async with AsyncExitStack() as resources:
             log = ExchangeLog(self.path, self._exchanges, self._began)
             resources.callback(log.close)
-            log.begin(kind, request)
+            log.begin(request)
+            if request.context:
+                self._logs[request.context] = log
             try:
-                response = await call(request)
+                response = await call_next(request)
             except Exception as error:
                 log.fail(error)
                 raise
@@ -80,7 +67,6 @@ class RecordingTransport(ChatTransport):
                 log.write("response", status=204, headers={})
                 log.end("closed")
                 return None
-            resources.push_async_callback(close_body, response.body)
             log.write(
                 "response",
                 status=response.status_code,
@@ -159,7 +145,7 @@ class ReplayTransport(ChatTransport):
     def _take(self, chat: str, exchange: Exchange, request: ChatRequest) -> Exchange:
         self._recorded_id[request.conversation_id] = chat
         while self._left[chat].popleft() is not exchange:
-            pass  # A resume that this run had no need of.
+            pass  # Skip the recorded resumes that this run did not need.
         if not self._left[chat]:
             del self._left[chat]
         return exchange
@@ -171,11 +157,9 @@ class ReplayTransport(ChatTransport):
         return ChatResponse(exchange.status_code or 200, headers, self._body(exchange))
 
     async def _body(self, exchange: Exchange) -> AsyncGenerator[bytes, None]:
-        clock = asyncio.get_running_loop().time
-        began = clock()
+        schedule = Schedule(self._speed, exchange.time)
         for time_read, data in exchange.reads:
-            due = began + (time_read - exchange.time) / self._speed if self._speed else 0
-            await asyncio.sleep(max(due - clock(), 0))
+            await asyncio.sleep(schedule.seconds_until(time_read))
             yield data
         if error := exchange.breakage():
             raise error

@@ -8,9 +8,16 @@ from typing import Any
 
 from .._util.callbacks import log
 from ..chat import ChatResponse
-from ..chat.transport import as_chat_error
+from ..operators.chain import OperatorError
 from ..protocol import AiStreamError, ChatHttpError, ChatLimitError
-from ..protocol.internal import DISCONNECTS, dumps, http_error, media_type, without_address
+from ..protocol.internal import (
+    DISCONNECTS,
+    as_chat_error,
+    dumps,
+    http_error,
+    media_type,
+    without_address,
+)
 
 _BARE_ADDRESS = re.compile(
     r"""
@@ -27,12 +34,10 @@ def without_addresses(text: str) -> str:
     return _BARE_ADDRESS.sub("the server", without_address(text))
 
 
-def chunk_text(error: Exception, *, is_upstreams: bool) -> str:
+def chunk_text(error: Exception) -> str:
     """The text of the `error` chunk that stands for `error`."""
-    if not is_upstreams:
-        if isinstance(error, AiStreamError):
-            return error.error_text
-        log.error("An operator of a relay failed", exc_info=error)
+    if isinstance(error, OperatorError):
+        log.error("An operator of a relay failed", exc_info=error.__cause__)
         return "The relay failed."
     log.warning("The upstream of a relay failed: %s", error)
     if isinstance(error, DISCONNECTS):

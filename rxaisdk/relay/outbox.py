@@ -1,10 +1,11 @@
 """The bytes that wait for a relay's client, and the body that it reads them from."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Self
+from typing import NamedTuple, Self
 
+from .._util.inbox import Inbox
 from ..protocol import ChatConnectionError, UIStreamEvent
 from ..protocol.internal import DONE, encode_event
 
@@ -14,91 +15,92 @@ _FULL_BYTES = 64 * 1024
 _COMMENT = b": keep-alive\n\n"
 
 
+class _Batch(NamedTuple):
+    """What the client gets in one read."""
+
+    data: bytearray
+    events: list[UIStreamEvent]
+
+
 class Outbox:
-    """`on_taken` hears of the events that the client gets, when it gets them."""
+    """Encodes events for the client, and holds the upstream back while the client is behind.
+
+    `on_taken` is called with the events that the client gets, when it gets them.
+    """
 
     def __init__(self, on_taken: Callable[[list[UIStreamEvent]], None]) -> None:
         self.loop = asyncio.get_running_loop()
-        self.is_full = self.has_left = False
+        self.has_left = False
         self.is_sealed = False
         """No more events go in."""
         self.is_drained = asyncio.Event()
         """The client has had the last event, or has left."""
         self._on_taken = on_taken
-        self._data = bytearray()
-        self._events: list[UIStreamEvent] = []
-        self._is_closed = False
+        self._inbox: Inbox[_Batch] = Inbox()  # It never has more than one batch.
         self._room = asyncio.Event()
-        self._waiter: asyncio.Future[None] | None = None
         self._taken_at = self.loop.time()
         self._timer = self.loop.call_later(KEEP_ALIVE_SECONDS, self._on_timer)
 
     def put(self, event: UIStreamEvent) -> None:
-        data = self._data
-        data += encode_event(event)
-        self._events.append(event)
-        self.is_full = len(data) >= _FULL_BYTES
-        if self._waiter:
-            self._wake()
+        self._add(encode_event(event)).events.append(event)
 
-    async def room(self) -> None:
+    def room(self) -> Awaitable[object] | None:
+        """What to await before reading more of the upstream, if the client is behind."""
+        waiting = self._inbox.values
+        if not waiting or len(waiting[0].data) < _FULL_BYTES:
+            return None
         self._room.clear()
-        await self._room.wait()
+        return self._room.wait()
 
     def seal(self) -> None:
         self.is_sealed = True
-        if not self._events:
+        if not any(batch.events for batch in self._inbox.values):
             self.is_drained.set()
 
     def close(self) -> None:
         self._timer.cancel()
-        self._data += DONE
-        self._is_closed = True
-        self._wake()
+        self._add(DONE)
+        self._inbox.end()
 
     def leave(self) -> None:
-        if not self._is_closed:
+        if not self._inbox.has_ended:
             self.has_left = True
-            self._events.clear()
-            self._data.clear()
+            self._inbox.values.clear()
+            self._room.set()
             self.seal()
 
     async def take(self) -> bytes:
-        while not (self._data or self._is_closed):
-            self._waiter = self.loop.create_future()
-            try:
-                await self._waiter
-            except asyncio.CancelledError:  # That is how servers tell that the client has left.
-                self.leave()
-                raise
+        try:
+            await self._inbox.ready()
+        except asyncio.CancelledError:  # That is how servers tell us that the client has left.
+            self.leave()
+            raise
         if self.has_left:
             raise ChatConnectionError("the relay's response was closed, or left unread too long")
-        if not self._data:
+        if not self._inbox.values:
             raise StopAsyncIteration
-        data, events, self._events = bytes(self._data), self._events, []
-        self._data.clear()
+        data, events = self._inbox.values.popleft()
         self._taken_at = self.loop.time()
         self._on_taken(events)
-        if self.is_full:
-            self.is_full = False
-            self._room.set()
+        self._room.set()
         if self.is_sealed:
             self.is_drained.set()
-        return data
+        return bytes(data)
 
-    def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter and not waiter.done():
-            waiter.set_result(None)
+    def _add(self, data: bytes) -> _Batch:
+        if not self._inbox.values:
+            self._inbox.put(_Batch(bytearray(), []))
+        batch = self._inbox.values[0]
+        batch.data.extend(data)
+        return batch
 
     def _on_timer(self) -> None:
-        """One timer for all waits: setting one for each would cost more than an event does."""
+        """One timer serves all waits, since setting one for each would cost more than an event."""
         wait = self._taken_at + KEEP_ALIVE_SECONDS - self.loop.time()
         if wait <= 0.001:
-            if self._waiter:
-                self._data += _COMMENT
+            if self._inbox.has_waiting_reader:
+                self._add(_COMMENT)
                 self._taken_at = self.loop.time()
-                self._wake()
             elif KEEP_ALIVE_SECONDS - wait >= ABANDON_SECONDS:
                 return self.leave()
             wait = KEEP_ALIVE_SECONDS
@@ -106,7 +108,7 @@ class Outbox:
 
 
 class OutboxBody:
-    """Apart from all that the running tasks hold, so that dropping it counts as leaving."""
+    """The client's end. No task refers to it, so a client that drops it is seen to have left."""
 
     def __init__(self, outbox: Outbox, relayed: asyncio.Task[None]) -> None:
         self._outbox, self._relayed = outbox, relayed

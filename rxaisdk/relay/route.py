@@ -9,8 +9,9 @@ from aiohttp.typedefs import Handler
 from .._util.callbacks import log
 from .._util.text import excerpt
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.transport import as_chat_error, close_body
+from ..chat.response import close_body
 from ..protocol import ChatProtocolError
+from ..protocol.internal import as_chat_error
 from .failures import error_response
 from .origins import OriginPolicy
 

@@ -1,27 +1,28 @@
 """What a relay's client has been given, for `on_finish`, and what a later resume will need."""
 
 import asyncio
-import inspect
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 from weakref import WeakValueDictionary
 
 import attrs
 
-from .._util.callbacks import LOGGED_ERRORS, log
+from .._util.callbacks import LOGGED_ERRORS, log, maybe_await
 from ..chat import ChatFinishDetails, ChatRequest
-from ..chat.transport import as_chat_error, lacks_history
-from ..protocol import ChatConnectionError, ChatSnapshot, UIStreamEvent
+from ..chat.details import finish_fields
+from ..protocol import ChatConnectionError, ChatSnapshot
 from ..protocol.internal import (
-    DISCONNECTS,
     Closed,
+    Input,
     Messages,
     Opened,
     Posted,
     ReadOptions,
     ResponseReader,
     Resumed,
+    as_chat_error,
     reply_of,
     stopped,
     value,
@@ -47,7 +48,7 @@ OnFinish = Callable[[RelayFinishDetails], object]
 
 
 class ChatRecord:
-    """One chat. A browser's resume is a bare GET, which brings none of this."""
+    """What the relay remembers of one chat, since a browser's resume is a bare GET."""
 
     def __init__(self) -> None:
         self.headers: Mapping[str, str] = {}
@@ -78,7 +79,7 @@ class ResumeCache:
 
 
 class ClientTranscript:
-    """One response, read as its client reads it."""
+    """Reads one response as its client does, and gives the result to `on_finish`."""
 
     def __init__(
         self,
@@ -86,10 +87,9 @@ class ClientTranscript:
         request: ChatRequest,
         headers: Mapping[str, str],
         on_finish: OnFinish | None,
-        *,
-        is_resume: bool,
     ) -> None:
         self._cache, self._request, self._headers = cache, request, headers
+        is_resume = request.is_resume
         record = self._record = cache.record(request.conversation_id)
         record.headers = {**record.headers, **headers} if is_resume else headers
         self._turn = record.turns = record.turns + (not is_resume)
@@ -99,11 +99,11 @@ class ClientTranscript:
             # The reply alone, stored as the transcript, would wipe out the chat.
             log.warning("on_finish is skipped: give `reconnect` a request with the stored messages")
             on_finish = None
-        elif on_finish and lacks_history(request):
+        elif on_finish and request.lacks_history:
             log.warning("on_finish is skipped: send `request.with_history(stored_messages)`")
             on_finish = None
         self._on_finish = on_finish
-        self._reader, self._snapshot = ResponseReader(ReadOptions()), ChatSnapshot()
+        self._reader = ResponseReader(ReadOptions())
         self.reply_id: str | None = None
         """The id for a reply that the stream does not name, if it is to be stored."""
         if on_finish:
@@ -113,23 +113,20 @@ class ClientTranscript:
         request, record = self._request, self._record
         posted = Posted(messages, request.trigger, request.message_id, str(uuid.uuid4()))
         self.add([posted, Opened()])
-        record.messages, record.reply_id = messages, reply_of(self._snapshot).id
+        record.messages, record.reply_id = messages, reply_of(self._reader.snapshot).id
         return record.reply_id
 
     def _resume(self, messages: Messages) -> str:
         new_id = self._record.reply_id
         if not new_id or any(message.id == new_id for message in messages):
             new_id = str(uuid.uuid4())
-        self._snapshot = with_messages(self._snapshot, messages)
+        self._reader = ResponseReader(ReadOptions(), with_messages(ChatSnapshot(), messages))
         self.add([Resumed(new_id), Opened()])
-        return reply_of(self._snapshot).id
+        return reply_of(self._reader.snapshot).id
 
-    def add(self, items: Iterable[UIStreamEvent | Posted | Resumed | Opened | Closed]) -> None:
+    def add(self, items: Iterable[Input]) -> None:
         if self._on_finish:
-            snapshot, step = self._snapshot, self._reader.step
-            for item in items:
-                snapshot, _ = step(snapshot, item)
-            self._snapshot = snapshot
+            self._reader = reduce(ResponseReader.step, items, self._reader)
 
     async def close(self, cause: Exception | None, *, has_left: bool) -> None:
         """`cause` is what lies behind an `error` chunk of the relay's own."""
@@ -141,38 +138,26 @@ class ClientTranscript:
             return
         rank = self._turn, not (details.is_abort or details.is_error), self._number
         if details.is_abort and rank < record.reported:
-            return  # Its client was found gone late, and what it had must not replace more.
+            return  # We noticed late that its client had left. A fuller reply is stored by now.
         if rank > record.reported:
             record.reported = rank
         if self._turn == record.turns:
             record.messages = details.messages
         async with record.reporting:
             try:
-                if inspect.isawaitable(result := self._on_finish(details)):
-                    await result
+                await maybe_await(self._on_finish(details))
             except LOGGED_ERRORS:
                 log.exception("on_finish raised")
 
     def _details(self, cause: Exception | None) -> RelayFinishDetails | None:
-        # A stream that was given whole has finished or failed, and the fold ignores this.
+        # If the client has had the whole stream, that has finished or failed, and this is ignored.
         leaving = ChatConnectionError("the client has left")
         self.add([Closed(leaving)])
         reader = self._reader
-        if not self._on_finish or reader.found_nothing:
+        if not self._on_finish or reader.state.found_nothing:
             return None
-        has_left = reader.ending.error is leaving
-        snapshot = stopped(self._snapshot) if has_left else reader.conclude(self._snapshot)
-        error = snapshot.error
-        if error and cause:
-            error = as_chat_error(cause, "an operator")
-        return RelayFinishDetails(
-            reply_of(snapshot),
-            snapshot.messages,
-            is_abort=snapshot.last_turn_aborted,
-            is_disconnect=isinstance(error, DISCONNECTS),
-            is_error=error is not None,
-            finish_reason=snapshot.finish_reason,
-            error=error,
-            headers=self._headers,
-            request=self._request,
-        )
+        has_left = reader.state.ending.error is leaving
+        snapshot = stopped(reader.snapshot) if has_left else reader.concluded()
+        error = as_chat_error(cause) if snapshot.error and cause else snapshot.error
+        fields = finish_fields(snapshot, error)
+        return RelayFinishDetails(**fields, headers=self._headers, request=self._request)

@@ -10,9 +10,8 @@ from .._http.endpoint import Endpoint
 from .._http.options import BodySource, HeaderSource
 from .._http.route import RawResponse, ResumeUrl, RouteTransport
 from ..chat import ChatResponse
-from ..chat.transport import as_chat_error
 from ..protocol import ChatConnectionError, ChatError
-from ..protocol.internal import http_error
+from ..protocol.internal import as_chat_error, http_error
 from .asgi_server import App, AppCall, AppServer, Message
 
 

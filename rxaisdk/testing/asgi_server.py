@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..chat.transport import as_chat_error
 from ..protocol import ChatError
+from ..protocol.internal import as_chat_error
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
 Message = dict[str, Any]

@@ -1,6 +1,6 @@
 """Judging one response as the reference would.
 
-This is the client's own parser and fold, with a listener for all that they tolerate. Only the
+This is the client's own parser and reader, with a listener for all that they tolerate. Only the
 rules that the client has no reason to know are added here.
 """
 
@@ -26,7 +26,7 @@ from ..protocol.internal import (
     Posted,
     ReadOptions,
     ReadStage,
-    SingleResponse,
+    ResponseReader,
     TooDeepError,
     header_faults,
     http_error,
@@ -58,7 +58,7 @@ class Audit:
 
     def __init__(self, posted: Posted, response: int = 1) -> None:
         self.findings: list[Finding] = []
-        self.reading = SingleResponse(posted, ReadOptions(skips_unknown_calls=True))
+        self.reader = ResponseReader(ReadOptions(skips_unknown_calls=True)).step(posted)
         self.is_over = False
         """The rest cannot be read, or is not worth it."""
         self.is_judged = False
@@ -71,7 +71,10 @@ class Audit:
         self._severity: Severity = "error"
         self._first_stray: str | None = None
         self._in_stray_run = False
-        self._parser = EventParser(self._on_event, self._on_error, DEFAULT_LIMITS)
+        self._chunk_text = ""
+        self._parser = EventParser(
+            self._on_event, self._on_error, DEFAULT_LIMITS, on_chunk=self._on_chunk
+        )
         self._lines = LineSplitter(self._on_lines, self._on_limit, DEFAULT_LIMITS)
 
     @property
@@ -89,7 +92,7 @@ class Audit:
 
     def open(self, status_code: int | None, headers: Mapping[str, str] | None) -> None:
         self._head = Opened(status_code or 200, headers)
-        self.reading.step(self._head)
+        self.reader = self.reader.step(self._head)
         self.is_judged = is_success(self._head.status_code)
         if self.is_judged and headers is not None:
             for fault in header_faults(headers):  # Proxies and other clients look at these.
@@ -105,22 +108,22 @@ class Audit:
 
     def close(self, breakage: ChatError | None, *, has_left: bool = False) -> None:
         if not self.is_judged:
-            return self._blame_status()
-        self.is_stopped = has_left and self.reading.reader.stage is ReadStage.READING
+            return self._report_status()
+        self.is_stopped = has_left and self.reader.state.stage is ReadStage.READING
         if self.is_stopped:
             return  # What the client's stop has left undone is no fault of the server's.
         with report_tolerated(self._reject):
             self._check_last_event()
         if not self._parser.count and not self.is_over:
-            # useChat would show nothing and report success, which is no acceptance.
+            # useChat would show nothing and report success, which must not pass the check.
             self.findings = [finding for finding in self.findings if finding.event is None]
             return self._add_error("error", None, self._no_events(breakage))
         if breakage:
             self.add("warning", None, str(breakage), "Catch failures and send an `error` chunk.")
-        for problem, fix in loose_ends(self.reading.snapshot):
+        for problem, fix in loose_ends(self.reader.snapshot):
             self.add("warning", None, problem, fix)
 
-    def _blame_status(self) -> None:
+    def _report_status(self) -> None:
         status, headers = self._head
         error = http_error(status, headers or {}, bytes(self._error_body))
         if 400 <= status < 500:
@@ -163,10 +166,13 @@ class Audit:
         is_ours = isinstance(error, TooDeepError)
         self._add_error("warning" if is_ours else self._severity, error.event_number, error)
 
+    def _on_chunk(self, _: int, text: str) -> None:
+        self._chunk_text = text
+
     def _on_event(self, event: UIStreamEvent) -> None:
-        for problem, fix in _unneeded_rules(event, self._parser.text):
+        for problem, fix in _unneeded_rules(event, self._chunk_text):
             self._reject(problem, fix)
-        self.reading.step(event)
+        self.reader = self.reader.step(event)
         if isinstance(event, ErrorEvent):
             self._severity = "warning"  # The reference reads no further.
             problem = f"the server reports an error: {excerpt(event.error_text)}"

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..chat import ChatRequest, ChatTransport
+from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.body import BodyReader
 from ..chat.controller import random_id
-from ..chat.transport import as_chat_error, lowercase
-from ..protocol import ChatConnectionError, TextUIPart, UIMessage
-from ..protocol.internal import Item, Posted, ReadStage, as_messages, as_reads
+from ..chat.request import lowercase
+from ..operators.stage import Sink, join
+from ..protocol import ChatConnectionError, ChatError, TextUIPart, UIMessage
+from ..protocol.internal import Item, Posted, ReadStage, as_chat_error, as_messages, as_reads
 from ..recording import Exchange, Recording
 from .audit import Audit
 from .report import CheckReport, Finding
@@ -48,7 +49,7 @@ def check_stream(
             posted = Posted(request.messages or history, request.trigger, request.message_id)
             audits.append(audit := Audit(posted, number))
             _check_exchange(audit, exchange)
-            history = audit.reading.snapshot.messages
+            history = audit.reader.snapshot.messages
     return _report(audits, len(source.exchanges))
 
 
@@ -78,33 +79,34 @@ async def check_transport(
             audit.add("error", None, str(as_chat_error(error)), _NO_RESPONSE)
             return _report([audit])
         audit.open(response.status_code, response.headers)
-        reader = BodyReader()
-        watch = _Watch(audit, reader)
-        breakage = await reader.read(response.body, watch)
-    lingered = ChatConnectionError("the response stays open after its last event")
-    audit.close(lingered if reader.has_lingered else breakage)
-    _check_pace(audit, watch.times)
+        times = await _read_live(audit, response)
+    _check_pace(audit, times)
     return _report([audit])
 
 
-class _Watch:
-    """Feeds an audit as the body arrives, and notes when its first and last reads did."""
+async def _read_live(audit: Audit, response: ChatResponse) -> list[float]:
+    """Feed `audit` as the body arrives. Return the times of the first read and the last."""
+    body, times = BodyReader(response.body), list[float]()
 
-    def __init__(self, audit: Audit, reader: BodyReader) -> None:
-        self.is_over = False
-        self.times: list[float] = []
-        self._audit, self._reader = audit, reader
-        self._follow()
+    def follow() -> None:
+        if audit.is_over:
+            body.stop()
+        elif audit.reader.state.stage is ReadStage.CLOSING:
+            body.expect_close()
 
-    def feed(self, data: bytes) -> None:
-        self.times[1:] = [asyncio.get_running_loop().time()]
-        self._audit.feed(data)
-        self._follow()
+    def feed(data: bytes) -> None:
+        times[1:] = [asyncio.get_running_loop().time()]
+        audit.feed(data)
+        follow()
 
-    def _follow(self) -> None:
-        self.is_over = self._audit.is_over
-        if self._audit.reading.reader.stage is ReadStage.CLOSING:
-            self._reader.expect_close()
+    def close(breakage: ChatError | None) -> None:
+        lingered = ChatConnectionError("the response stays open after its last event")
+        audit.close(lingered if body.has_lingered else breakage)
+
+    join(body, Sink(feed, close))
+    follow()
+    await body.read()
+    return times
 
 
 def _feed(audit: Audit, reads: Iterable[bytes]) -> None:

@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..protocol.internal import DONE, STREAM_HEADERS, encode_item
 from ..relay import serve
-from .agent import Script, respond
+from .agent import Chunk, Script, respond
 
 
 @asynccontextmanager
@@ -28,12 +27,11 @@ class _Agent(ChatTransport):
         self._speed = speed
 
     async def send(self, request: ChatRequest) -> ChatResponse:
-        return ChatResponse(200, STREAM_HEADERS, self._play(respond(list(request.messages))))
+        return ChatResponse.from_chunks(self._play(respond(list(request.messages))))
 
-    async def _play(self, script: Script) -> AsyncIterator[bytes]:
+    async def _play(self, script: Script) -> AsyncIterator[Chunk]:
         for step in script:
             if isinstance(step, float):
                 await asyncio.sleep(step / self._speed)
             else:
-                yield encode_item(step)
-        yield DONE
+                yield step

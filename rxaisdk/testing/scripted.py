@@ -1,18 +1,18 @@
 """A transport that answers from a script."""
 
 import asyncio
-import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
+from .._util.callbacks import maybe_await
 from ..chat import ChatRequest, ChatResponse, ChatTransport
-from ..chat.transport import close_body
-from ..protocol import ChatError, DoneEvent, UIStreamEvent
-from ..protocol.internal import DONE, STREAM_HEADERS, encode_item
+from ..chat.response import close_body
+from ..protocol import ChatError
+from ..protocol.internal import Item
 
-Item = UIStreamEvent | Mapping[str, Any] | bytes | Exception
-Turn = Iterable[Item] | AsyncIterable[Item] | bytes | ChatResponse | None
-Script = Iterable[Turn] | Callable[[ChatRequest], Turn | Awaitable[Turn]]
+ScriptItem = Item | Exception
+ScriptedTurn = Iterable[ScriptItem] | AsyncIterable[ScriptItem] | bytes | ChatResponse | None
+Script = Iterable[ScriptedTurn] | Callable[[ChatRequest], ScriptedTurn | Awaitable[ScriptedTurn]]
 
 
 class ScriptedTransport(ChatTransport):
@@ -43,32 +43,30 @@ class ScriptedTransport(ChatTransport):
 async def _answer(script: Any, request: ChatRequest, log: list[ChatRequest]) -> ChatResponse | None:
     log.append(request)
     if callable(script):
-        turn = script(request)
-        turn = await turn if inspect.isawaitable(turn) else turn
+        turn = await maybe_await(script(request))
     else:
         turn = script[len(log) - 1] if len(log) <= len(script) else None
     if turn is None or isinstance(turn, ChatResponse):
         return turn
     if isinstance(turn, Mapping):
         raise ChatError("a turn must be a list of events: ScriptedTransport([[event, ...]])")
-    return ChatResponse(200, STREAM_HEADERS, _body([turn] if isinstance(turn, bytes) else turn))
+    return ChatResponse.from_chunks(_play([turn] if isinstance(turn, bytes) else turn))
 
 
-async def _each(items: Iterable[Item]) -> AsyncGenerator[Item, None]:
+async def _each(items: Iterable[ScriptItem]) -> AsyncGenerator[ScriptItem, None]:
     for item in items:
         await asyncio.sleep(0)  # As a network would, let other tasks run between events.
         yield item
 
 
-async def _body(turn: Iterable[Item] | AsyncIterable[Item]) -> AsyncGenerator[bytes, None]:
+async def _play(
+    turn: Iterable[ScriptItem] | AsyncIterable[ScriptItem],
+) -> AsyncGenerator[Item, None]:
     items = turn if isinstance(turn, AsyncIterable) else _each(turn)
-    item = None
     try:
         async for item in items:
             if isinstance(item, Exception):
                 raise item
-            yield encode_item(item)
+            yield item
     finally:
         await close_body(items)
-    if not isinstance(item, (DoneEvent, bytes)):
-        yield DONE

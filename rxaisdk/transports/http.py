@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Mapping
 from io import BytesIO
 from ssl import SSLContext
+from typing import TypedDict
 
 import aiohttp
 
 from .._http.endpoint import Endpoint
 from .._http.options import BodySource, HeaderSource
 from .._http.route import RawResponse, ResumeUrl, RouteTransport
+from .._util.loops import notice_closed_sockets
 from ..chat import ChatResponse
 from .http_body import HttpBody
 from .network import (
@@ -23,6 +25,19 @@ from .network import (
 )
 
 _LARGE_REQUEST = 64 * 1024
+
+
+class HttpOptions(TypedDict, total=False):
+    """The options of `HttpChatTransport`, for the transports that wrap one."""
+
+    headers: HeaderSource
+    body: BodySource
+    cookies: Mapping[str, str] | None
+    resume_url: ResumeUrl | None
+    ssl: SSLContext | None
+    session: aiohttp.ClientSession | None
+    connect_timeout: float | None
+    idle_timeout: float | None
 
 
 class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
@@ -62,7 +77,7 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
         super().__init__(url, headers, body, cookies, resume_url)
         self._ssl = tls_option(ssl)
         self._borrowed = session
-        # Given with each request, since a borrowed session's default kills a stream at 300 s.
+        # It goes with each request, since a borrowed session's default ends a stream after 300 s.
         self._timeout = aiohttp.ClientTimeout(connect=connect_timeout, sock_read=idle_timeout)
 
     def _open(self) -> aiohttp.ClientSession:
@@ -99,9 +114,7 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
         headers: dict[str, str],
         body: bytes | None,
     ) -> aiohttp.ClientResponse:
-        # Let the loop notice pooled connections that the server has closed meanwhile.
-        await asyncio.sleep(0)
-        await asyncio.sleep(0)
+        await notice_closed_sockets()
         idle_timeout = self._timeout.sock_read
         upload = _Upload(body, idle_timeout) if body and len(body) > _LARGE_REQUEST else None
         try:

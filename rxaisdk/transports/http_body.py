@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import copy_context
 from functools import partial
 from time import monotonic
 from typing import Any, Self
@@ -11,20 +10,19 @@ import aiohttp
 
 from .._http.endpoint import Endpoint
 from .._http.per_loop import LoopResource
+from ..chat.response import PushingBody
 from ..protocol import ChatError
 from .idle import IdleTimer
 from .network import failure, silence
 
-Take = Callable[[bytes], bool]
+Take = Callable[[bytes], object]
 
 _SMALL_READ = 4096
 
-# asyncio allocates 256 KiB for each read, however short. glibc maps and unmaps so large a block
-# each time, which doubles the cost of a token, until the process has once freed a larger one.
-bytes(2**20)
 
+class HttpBody(PushingBody):
+    """The reads of an aiohttp response, with our own idle timeout and errors."""
 
-class HttpBody:
     def __init__(
         self,
         response: aiohttp.ClientResponse,
@@ -43,10 +41,10 @@ class HttpBody:
             if protocol.transport:
                 self._interceptor.install(protocol.transport)
 
-    def divert(self, take: Take) -> None:
-        """While the reader waits, offer each small read to `take`. See `chat.reading`."""
-        if "content-encoding" not in self._response.headers:  # A small read could inflate.
-            self._interceptor.take = take
+    def push_to(self, take: Take) -> bool:
+        # A small compressed read could inflate to any size, and hold up the loop.
+        self._interceptor.take = None if "content-encoding" in self._response.headers else take
+        return self._interceptor.take is not None
 
     def __aiter__(self) -> Self:
         return self
@@ -99,13 +97,13 @@ class _SocketInterceptor(asyncio.Protocol):
     while aiohttp's parser is paused, and aiohttp then drops what it has not parsed.
     """
 
-    __slots__ = ("_content", "_end", "_idle", "_inner", "_run", "_transport", "_woken", "take")
+    __slots__ = ("_content", "_end", "_idle", "_inner", "_transport", "_woken", "take")
 
     def __init__(self, content: aiohttp.StreamReader, idle: IdleTimer) -> None:
         self.take: Take | None = None
         self._content, self._idle = content, idle
         self._transport: asyncio.Transport | None = None
-        self._woken: asyncio.Future[bytes] | None = None
+        self._woken: asyncio.Future[None] | None = None
         self._end: Callable[[], None] | None = None
 
     def install(self, transport: asyncio.Transport) -> None:
@@ -120,11 +118,13 @@ class _SocketInterceptor(asyncio.Protocol):
         if transport and not transport.is_closing():
             transport.set_protocol(self._inner)
         if end:
-            asyncio.get_running_loop().call_soon(end)  # The parser may be what has called this.
+            asyncio.get_running_loop().call_soon(
+                end
+            )  # Not at once: aiohttp's parser may be our caller.
         self.wake()
 
     async def read(self) -> bytes:
-        """A read that `take` has not had, or nothing if it is for aiohttp to say what is next."""
+        """The next read that has not gone to `take`. It is empty once this is uninstalled."""
         content = self._content
         while self._transport and not content.exception():
             if data := content.read_nowait():
@@ -134,28 +134,25 @@ class _SocketInterceptor(asyncio.Protocol):
                 self.uninstall()
                 end()
             elif self._transport:
-                self._run = copy_context().run  # The socket's is that of whoever first opened it.
                 self._woken = asyncio.get_running_loop().create_future()
                 try:
-                    if data := await self._woken:
-                        return data
+                    await self._woken
                 finally:
                     self._woken = None
         return b""
 
-    def wake(self, read: bytes = b"") -> None:
+    def wake(self) -> None:
         if self._woken and not self._woken.done():
-            self._woken.set_result(read)
+            self._woken.set_result(None)
 
     def data_received(self, data: bytes) -> None:
         self._inner.data_received(data)
         content, take, woken = self._content, self.take, self._woken
         if not (take and woken) or woken.done() or len(data) > _SMALL_READ or content.exception():
             return self.wake()
-        read = content.read_nowait()
         try:
-            if read and not self._run(take, read):
-                return self.wake(read)
+            if read := content.read_nowait():
+                take(read)
         except BaseException as error:
             if not woken.done():
                 woken.set_exception(error)

@@ -30,5 +30,5 @@ class IdleTimer:
             self._handle = loop.call_later(left, self._check)
         elif is_overdue:
             self._on_silence()
-        else:  # If the loop was blocked, what came meanwhile is about to wake the reader.
+        else:  # Look once more, since data that came while the loop was blocked is not read yet.
             self._handle = loop.call_soon(self._check, True)

@@ -38,7 +38,7 @@ def tls_option(context: ssl.SSLContext | None) -> ssl.SSLContext | bool:
 def abort(transport: asyncio.Transport | None) -> None:
     """Close at once. A plain close would wait for the server to read what is still unsent."""
     if transport:
-        with suppress(AttributeError):  # What a TLS transport raises once it is fully closed.
+        with suppress(AttributeError):  # A TLS transport raises this once it is fully closed.
             transport.abort()
 
 
@@ -51,7 +51,7 @@ def connect_timed_out(endpoint: Endpoint) -> ChatError:
 
 
 def failure(endpoint: Endpoint, error: BaseException) -> ChatError:
-    """Our error for aiohttp's. Raise it outside the `except`: theirs holds the credentials."""
+    """Our error for aiohttp's. Raise it outside the `except`, since theirs has credentials."""
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return connect_timed_out(endpoint)
     if isinstance(error, aiohttp.ClientHttpProxyError):

@@ -2,9 +2,13 @@
 
 import codecs
 from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Unpack
 
-from ..chat import ChatRequest, ChatResponse
-from ..chat.transport import with_body
+import attrs
+
+from .._http.route import is_plain_text
+from ..chat import ChatRequest, ChatResponse, TransportWrapper
+from ..chat.transport import CallNext
 from ..protocol import (
     FinishEvent,
     FinishStepEvent,
@@ -15,36 +19,38 @@ from ..protocol import (
     TextStartEvent,
     UIStreamEvent,
 )
-from ..protocol.internal import STREAM_HEADERS, encode_event, is_success, media_type
-from .http import HttpChatTransport
+from ..protocol.internal import STREAM_HEADERS, encode_event
+from .http import HttpChatTransport, HttpOptions
 
 _ID = "text-1"
 
 
-class TextStreamChatTransport(HttpChatTransport):
-    """As `HttpChatTransport`, but the response is UTF-8 text, which becomes one text part."""
+class TextStreamChatTransport(TransportWrapper):
+    """For a route whose response is UTF-8 text, which becomes one text part.
 
-    async def send(self, request: ChatRequest) -> ChatResponse:
-        return self._as_events(await super().send(request))
+    Args:
+        url: The route.
+        options: As for `HttpChatTransport`.
+    """
 
-    async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
-        response = await super().reconnect(request)
-        return response and self._as_events(response)
+    def __init__(self, url: str, **options: Unpack[HttpOptions]) -> None:
+        super().__init__(HttpChatTransport(url, **options))
 
-    def _is_plain_reply(self, response: ChatResponse) -> bool:
-        # HTML is a login page. Left as it is, the chat refuses it.
-        return is_success(response.status_code) and media_type(response.headers) != "text/html"
-
-    def _as_events(self, response: ChatResponse) -> ChatResponse:
-        if self._is_plain_reply(response):
-            return with_body(response, _events(response.body), response.headers | STREAM_HEADERS)
-        return response
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
+        response = await call_next(attrs.evolve(request, protocol="text"))
+        if response is None or not is_plain_text(response):
+            return response
+        return ChatResponse(
+            response.status_code, response.headers | STREAM_HEADERS, _events(response.body)
+        )
 
 
 async def _events(body: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
     decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
     yield encode_event(StartEvent()) + encode_event(StartStepEvent())
-    opening = encode_event(TextStartEvent(_ID))  # Held back: it would count as first content.
+    opening = encode_event(
+        TextStartEvent(_ID)
+    )  # It waits for text, or the status would be `streaming` too soon.
     async for data in body:
         if text := decoder.decode(data):
             yield opening + encode_event(TextDeltaEvent(_ID, text))

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SECTIONS = "sockets peer growth fairness scale interfaces streaming relay batch files notebook"
+SECTIONS = "path sockets peer growth fairness scale interfaces streaming relay batch files notebook"
 
 for name in sys.argv[1:] or SECTIONS.split():
     print(f"\n## {name}\n", flush=True)

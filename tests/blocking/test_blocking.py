@@ -603,3 +603,18 @@ def test_a_users_type_checker_sees_the_controllers_parameters():
     command = [sys.executable, "-m", "mypy", "--strict", "tests/blocking/typing_checks.py"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_disposing_a_subscription_drops_no_other():
+    chat, kept, interval = BlockingChat(ScriptedTransport([[FINISH]])), [], sys.getswitchinterval()
+    doomed = [chat.events.subscribe() for _ in range(500)]
+    chat.idle()
+    sys.setswitchinterval(1e-6)
+    try:
+        for subscription in doomed:
+            kept += [collect(chat.events), collect(chat.events)]
+            subscription.dispose()
+    finally:
+        sys.setswitchinterval(interval)
+    chat.send_text("Hi")
+    assert set(map(len, kept)) == {2}

@@ -234,3 +234,26 @@ async def test_callbacks_that_each_await_idle_do_not_wait_for_each_other():
     await asyncio.gather(chat.send_text("1"), chat.send_text("2"))
     await chat.idle()
     assert seen == ["error"] * 3
+
+
+@pytest.mark.parametrize("name", ["on_finish", "on_error"])
+def test_an_async_callback_is_done_when_the_await_returns(name):
+    done = []
+
+    async def callback(_):
+        await settle()
+        done.append(name)
+
+    chat, _ = scripted([ConnectionResetError()], **{name: callback})
+    asyncio.run(chat.send_text("Hi"))
+    assert done == [name]
+
+
+async def test_an_async_on_finish_can_send_the_next_message():
+    async def go_on(details):
+        if len(details.messages) < 6:
+            await chat.send_text("More")
+
+    chat, _ = scripted(*map(reply, "abc"), on_finish=go_on)
+    await chat.send_text("Hi")
+    assert texts(chat.snapshot)[1::2] == ["a", "b", "c"]

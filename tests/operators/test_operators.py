@@ -334,3 +334,20 @@ def test_a_strict_throttle_holds_the_last_value_too(end, last):
     strict = ai.throttle(5, strict=True)
     assert marbles(f"-a-b{end}", strict) == [(1, "a"), (6, "b"), (6, last)]
     assert marbles(f"-a{end}", strict) == [(1, "a"), (2, last)]
+
+
+def test_metrics_count_from_the_request_though_its_first_event_is_dropped():
+    async def answer(request):
+        await asyncio.sleep(2)
+        return reply("a")
+
+    async def main():
+        chat = ChatController(ScriptedTransport(answer))
+        later = chat.events.filter(lambda event: event.type != "start")
+        seen = collect(later.pipe(ai.turn_metrics()))
+        for _ in range(2):
+            await asyncio.sleep(100)
+            await chat.send_text("Hi")
+        return [metrics.time_to_first_token for metrics in seen]
+
+    assert run_in_virtual_time(main())[0] == [2, 2]

@@ -19,7 +19,6 @@ from rxaisdk import (
     ChatTransport,
     Reconnect,
 )
-from rxaisdk.chat.transport import notes_of
 from rxaisdk.protocol.model.errors import UnreachableError
 from rxaisdk.recording import Recording, RecordingError, RecordingTransport, ReplayTransport
 from rxaisdk.testing import ScriptedTransport
@@ -144,15 +143,15 @@ async def test_a_failure_to_send_happens_again_as_it_was(path, error):
     assert raised[0] == raised[1]
 
 
-async def test_the_chats_notes_are_stored_when_it_adds_them(path):
-    request = ChatRequest("c", [USER])
-    notes_of(request)["replyId"] = "r"
-    response = await RecordingTransport(ScriptedTransport([reply("a")]), path).send(request)
-    notes_of(request)["stoppedAfter"] = 0
-    await response.body.aclose()
+async def test_the_chats_notes_are_stored_with_the_request_and_with_its_end(path):
+    transport = RecordingTransport(ScriptedTransport([reply("a")]), path)
+    chat = ChatController(transport, id_generator=iter("cur").__next__)
+    chat.events.subscribe(lambda _: chat.stop())
+    await chat.send_text("Hi")
     stored = [json.loads(line).get("chat") for line in path.read_bytes().splitlines()]
-    assert stored == [None, {"replyId": "r"}, None, {"stoppedAfter": 0}]
-    assert Recording.load(path).exchanges[0].notes == {"replyId": "r", "stoppedAfter": 0}
+    notes = {"replyId": "r", "sameTurn": False}
+    assert stored == [None, notes, None, None, {"stoppedAfter": 1}]
+    assert Recording.load(path).exchanges[0].notes == notes | {"stoppedAfter": 1}
 
 
 async def converse(transport, words="Book it", *, approve=True):

@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 import reactivex as rx
+from reactivex import operators as ops
 
 from rxaisdk import (
     ChatController,
@@ -19,9 +20,11 @@ from rxaisdk import (
 )
 from rxaisdk import operators as ai
 from rxaisdk.recording import Recording, RecordingTransport
+from rxaisdk.relay import Relay
 from rxaisdk.testing import ScriptedTransport
 
 from ..support.generate import mutated, valid_turn
+from ..support.har import final
 from ..support.streams import (
     ANSWERED,
     ASKING,
@@ -29,6 +32,7 @@ from ..support.streams import (
     FINISH,
     START,
     STEP,
+    Wire,
     call,
     collect,
     delta,
@@ -206,3 +210,13 @@ async def test_a_stop_between_requests_is_played(path, turn, options):
 async def test_a_failure_in_the_client_is_played(path, predicate):
     options = {"send_automatically_when": predicate, "limits": Limits(max_automatic_requests=1)}
     assert (await live_and_played(path, [reply("a"), reply("b")], **options))[-1].error
+
+
+async def test_a_recording_behind_a_relay_keeps_its_text_after_a_stop(tmp_path):
+    wire, path = Wire(), tmp_path / "r.jsonl"
+    no_reasoning = ops.filter(lambda event: not event.type.startswith("reasoning"))
+    async with ChatController(Relay(RecordingTransport(wire, path), no_reasoning)) as chat:
+        async with chat.send_text("Hi"):
+            await wire.write(START, *text(*"thinking", kind="reasoning"), *text("So far")[:-1])
+    played = final(Recording.load(path))
+    assert (played.reply.text, played.last_turn_aborted) == ("So far", True)

@@ -3,6 +3,7 @@ import json
 from contextlib import asynccontextmanager
 
 import aiohttp
+import attrs
 import pytest
 from aiohttp import web
 
@@ -52,7 +53,7 @@ def test_a_request_comes_back_from_its_json():
     request = ChatRequest("chat", [USER], "regenerate-message", "m", {"model": {"size": 1}})
     body = request.to_json()
     for form in body, json.dumps(body), json.dumps(body).encode():
-        assert ChatRequest.from_json(form) == request
+        assert ChatRequest.from_json(form) == attrs.evolve(request, is_from_client=True)
 
 
 def test_the_last_message_alone_is_a_request_that_keeps_its_form():

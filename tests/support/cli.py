@@ -4,7 +4,6 @@ import asyncio
 import io
 import logging
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -30,15 +29,9 @@ async def run(*arguments, stdin=b""):
         patch.multiple(sys, stdin=given, stdout=out, stderr=err),
         patch.dict(os.environ, COLUMNS="80"),
         _logging_to(err),
-        _no_signal_handlers(),
     ):
         status = await asyncio.to_thread(_status_of, list(map(str, arguments)))
     return _result(status, out.buffer.getvalue(), err.buffer.getvalue())
-
-
-def _no_signal_handlers():
-    """rxaisdk/cli/host.py sets a handler for Ctrl-C, which only the main thread may do."""
-    return patch.object(signal, "signal")
 
 
 @contextmanager

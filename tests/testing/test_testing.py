@@ -7,7 +7,7 @@ import pytest
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 
-from rxaisdk import ChatController, TextDeltaEvent, read_message
+from rxaisdk import ChatController, DoneEvent, FinishEvent, TextDeltaEvent, read_message
 from rxaisdk.testing import AsgiTransport, ScriptedTransport, check_stream, check_transport
 
 from ..support.streams import (
@@ -19,10 +19,12 @@ from ..support.streams import (
     HEADERS,
     START,
     USER,
+    collect,
     delta,
     output,
     reply,
     run_in_virtual_time,
+    scripted,
     sse,
     text,
     texts,
@@ -157,3 +159,11 @@ def test_a_body_that_arrives_at_once_is_a_warning():
     assert "at once" in repr(
         run_in_virtual_time(check_transport(ScriptedTransport([sse(*reply("a"))])))[0]
     )
+
+
+@pytest.mark.parametrize("done", [{"type": "[DONE]"}, DoneEvent(), DONE])
+async def test_a_script_that_ends_with_done_gets_no_second(done):
+    chat, _ = scripted([FINISH, done])
+    seen = collect(chat.events)
+    await chat.send_text("Hi")
+    assert seen == [FinishEvent(), DoneEvent()]

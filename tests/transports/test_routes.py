@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from rxaisdk import ChatConnectionError, ChatController, ChatRequest, Reconnect, Retry
-from rxaisdk.protocol.wire.addresses import without_address
+from rxaisdk.protocol.wire.error_text import without_address
 from rxaisdk.transports import HttpChatTransport, WebSocketChatTransport
 
 from ..support.sockets import RawServer, response, send_reply, serving, socket_route, tls

@@ -9,10 +9,11 @@ from contextlib import aclosing, suppress
 from types import SimpleNamespace
 from typing import Any, get_args, get_origin, get_type_hints
 
+from ..._util.callbacks import maybe_await
 from ..._util.threads import ShutdownSafePool
 from ...protocol import ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolUIPart
 from ...protocol.internal import ToolResult, require_readable, require_writable
-from ..deadlock import awaited_by_chat
+from ..callbacks import CallbackRunner
 
 Report = Callable[[ToolResult], None]
 
@@ -59,8 +60,7 @@ class ClientTool:
                 output = await asyncio.get_running_loop().run_in_executor(
                     threads, contextvars.copy_context().run, self._call_sync, arguments
                 )
-            if inspect.isawaitable(output):
-                output = await output
+            output = await maybe_await(output)
             if inspect.isasyncgen(output):
                 async with aclosing(output) as outputs:
                     output = None
@@ -68,7 +68,8 @@ class ClientTool:
                         report(ToolOutputAvailableEvent(id, output, preliminary=True))
             report(ToolOutputAvailableEvent(id, output))
         except (Exception, asyncio.CancelledError) as error:
-            # After a stop the report is ignored. Otherwise it was the tool's own await that died.
+            # A CancelledError is either from a stop, after which reports are ignored, or from
+            # something that the tool awaited.
             report(ToolOutputErrorEvent(id, str(error) or type(error).__name__))
 
     def _call_sync(self, arguments: list[Any]) -> Any:
@@ -88,7 +89,7 @@ def _resolve(function: Any, annotation: Any) -> Any:
         return Any
     function = inspect.unwrap(getattr(function, "func", function))
     scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function) or object)
-    # This annotation alone: others may name what is imported only for type checkers.
+    # Resolve this annotation alone, since others may name what only type checkers import.
     return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), dict(scope))["it"]
 
 
@@ -101,13 +102,13 @@ def _output_type(returned: Any) -> Any:
 
 
 async def run_all(
-    runs: Sequence[tuple[ClientTool, ToolUIPart]], report: Report, chat: object
+    runs: Sequence[tuple[ClientTool, ToolUIPart]], report: Report, callbacks: CallbackRunner
 ) -> None:
     async def run(tool: ClientTool, call: ToolUIPart) -> None:
-        with awaited_by_chat(chat, "a client tool"):
+        with callbacks.user_call("a client tool"):
             await tool.run(call, report, threads)
 
-    # A pool of their own: the loop's default has few threads, and also resolves host names.
+    # Tools get their own pool, since the loop's has few threads and also resolves host names.
     threads = ShutdownSafePool(_MAX_THREADS, "rxaisdk-tool")
     try:
         await asyncio.gather(*(run(tool, call) for tool, call in runs))

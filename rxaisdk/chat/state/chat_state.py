@@ -1,170 +1,69 @@
-"""The state that a chat's one scan carries.
+"""The value that a chat's one scan carries, and the draft in which the reducer edits a copy."""
 
-The reducer does no IO and calls none of the user's code. It names the `job` that should be
-running, and lists the `effects` that subscribers should hear of.
-"""
-
-from collections.abc import Awaitable, Callable, Mapping
-from enum import Enum, auto
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import Context
 from typing import Any, NamedTuple
 
-import attrs
-
-from ...protocol import ChatError, ChatSnapshot, ToolUIPart, UIMessage
-from ...protocol.internal import (
-    NO_EXTRA,
-    Messages,
-    Place,
-    ReadOptions,
-    ResponseReader,
-    Value,
-    value,
-)
-from ..backoff import Pause, Reconnect, Retry
-from ..transport import ChatRequest, ChatTransport
-from .inputs import (
-    ApprovalDecision,
-    MoveQueue,
-    Proceed,
-    Send,
-    SendOptions,
-    Sent,
-    ToolReported,
-    Waiter,
-)
+from ...protocol import ToolUIPart, UIMessage
+from ...protocol.internal import Input, Messages, Place, ReadOptions, ResponseReader, with_head
+from ..backoff import Reconnect, Retry
+from ..details import ApprovalDecision
+from ..request import ChatRequest
+from .effects import Effect, Job, TurnId
 from .phases import IN_TURN, TRANSITIONS, Move, Phase
-
-Predicate = Callable[[Messages], bool | Awaitable[bool]]
 
 
 class Settings(NamedTuple):
-    transport: ChatTransport
+    """The chat's options, as far as the reducer decides by them."""
+
     id: str
     read_options: ReadOptions
-    tools: Mapping[str, Any]
-    send_automatically_when: Predicate | None
+    tool_names: Collection[str]
+    has_predicate: bool
     reconnect: Reconnect | None
     retry: Retry | None
 
 
-# Jobs
+class SendOptions(NamedTuple):
+    """What goes with each command that may send."""
+
+    reply_id: str = ""
+    """The id for a new reply. It is made beforehand, since `id_generator` is the user's code."""
+    body: Mapping[str, Any] = {}
+    headers: Mapping[str, str] = {}
+    turn: TurnId | None = None
+    context: Context | None = None
+    """The sender's context variables."""
 
 
-class Fetch(NamedTuple):
-    request: ChatRequest
-    is_resume: bool = False
-    tries: int = 0
-    """How many before this one have been repeats, and in vain."""
-    pause: Pause | None = None
-    has_answers: bool = False
-
-
-class RunTools(NamedTuple):
-    calls: tuple[ToolUIPart, ...]
-
-
-class CallPredicate(NamedTuple):
-    """Call `send_automatically_when`. It is an effect too, so that subscribers hear first."""
-
-    messages: Messages
-
-
-Job = Fetch | RunTools | CallPredicate
-
-
-# Effects
-
-
-@value
-class ChatFinishDetails(Value):
-    """How a turn ended."""
-
+class QueuedMessage(NamedTuple):
     message: UIMessage
-    """The reply. It has no parts if nothing arrived."""
-    messages: tuple[UIMessage, ...]
-    is_abort: bool
-    is_disconnect: bool
-    is_error: bool
-    finish_reason: str | None
-    error: ChatError | None
-    headers: Mapping[str, str] = attrs.field(default=NO_EXTRA, repr=False)
-    """Those of the turn's last response, with lowercase names."""
+    options: SendOptions
+    goes_with_answers: bool = False
 
 
-class Begin(NamedTuple):
-    waiter: Waiter
-
-
-class Release(NamedTuple):
-    waiter: Waiter
-    snapshot: ChatSnapshot
-
-
-class CutShort(NamedTuple):
-    """The turn has ended by the chat's own doing: with this error, or else by a stop."""
-
-    error: ChatError | None
-
-
-class Notice(Enum):
-    CHECKPOINT = auto()
-    SEEDED = auto()
-    STOPPED = auto()
-
-
-Effect = (
-    Begin
-    | Release
-    | CutShort
-    | Notice
-    | ChatFinishDetails
-    | ChatError
-    | Sent
-    | ToolReported
-    | CallPredicate
-    | Proceed
-    | MoveQueue
-)
-
-
-@attrs.define(eq=False, repr=False, slots=False)
-class ChatState:
-    """Any input but a plain event edits a copy, so a command that raises changes nothing."""
-
+class _Fields:
     settings: Settings
-    snapshot: ChatSnapshot
-    reader: ResponseReader
     sent: Messages
     """The transcript as it was loaded or last posted. A call that is still like that is spent."""
-    ran: Mapping[Place, ToolUIPart] = attrs.Factory(dict)
+    ran: Mapping[Place, ToolUIPart] = {}
     """Since then, the calls that client tools were started on."""
-    phase: Phase = Phase.IDLE
+    phase = Phase.IDLE
     job: Job | None = None
-    """Between turns too, while a resume or the predicate finds out whether to start one."""
-    options: SendOptions = SendOptions("")  # noqa: RUF009
+    """There is one between turns too, while a resume or the predicate decides whether to start."""
+    options = SendOptions()
     """The extras of the send that began this exchange, and of the commands since."""
-    waiters: tuple[Waiter, ...] = ()
-    queue: tuple[Send, ...] = ()
+    context: Context | None = None
+    """While the chat is busy, the context variables of the code that set it going."""
+    turns: tuple[TurnId, ...] = ()
+    """Those that end when the chat next comes to rest."""
+    queue: tuple[QueuedMessage, ...] = ()
+    last_request: ChatRequest | None = None
+    """The last that has gone out, unless a new turn has been posted since."""
     unsent_decision: ApprovalDecision | None = None
-    """The latest answer that the user wants sent, and that has not gone out."""
-    automatic_requests: int = 0
-    is_closed: bool = False
-    effects: list[Effect] = attrs.Factory(list)
-    command_error: Exception | None = None
-    """What the last command raised."""
-
-    def copy(self, snapshot: ChatSnapshot) -> "ChatState":
-        copied = object.__new__(ChatState)
-        copied.__dict__ = {
-            **self.__dict__,
-            "snapshot": snapshot,
-            "effects": [],
-            "command_error": None,
-        }
-        return copied
-
-    def move(self, move: Move) -> None:
-        self.phase = TRANSITIONS[self.phase][move]
+    """The latest decision that the user wants sent, and that has not gone out."""
+    automatic_requests = 0
+    is_closed = False
 
     @property
     def in_turn(self) -> bool:
@@ -173,3 +72,57 @@ class ChatState:
     @property
     def is_busy(self) -> bool:
         return self.job is not None or self.phase in IN_TURN
+
+
+class ChatState(_Fields):
+    """All that a chat knows, apart from what its `ResponseReader` does. It never changes."""
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a ChatState is a value: edit a ChatDraft")
+
+
+Effects = Sequence[tuple[Context | None, Effect]]
+"""Each with the context to perform it in, if it belongs to a turn."""
+
+Step = tuple[ChatState, ResponseReader, Effects]
+"""The scan's state. The reader has the snapshot and the new events, so a token changes it alone."""
+
+
+class ChatDraft(_Fields):
+    """A copy of the state for one input to edit. If a command raises, the draft is dropped."""
+
+    def __init__(self, state: ChatState, reader: ResponseReader) -> None:
+        vars(self).update(vars(state))
+        self.reader, self.snapshot = reader, reader.snapshot
+        self._new_events = reader.new_events
+        self._effects: list[tuple[Context | None, Effect]] = []
+
+    def read(self, item: Input) -> None:
+        self.reader = self.reader.with_snapshot(self.snapshot).step(item)
+        self.snapshot = self.reader.snapshot
+        self._new_events = [*self._new_events, *self.reader.new_events]
+
+    def move(self, move: Move) -> None:
+        self.phase = TRANSITIONS[self.phase][move]
+
+    def emit(self, *effects: Effect) -> None:
+        self._effects += [(self.context, effect) for effect in effects]
+
+    def show_queue(self) -> None:
+        queued = tuple([each.message for each in self.queue])
+        if queued != self.snapshot.queued:
+            self.snapshot = with_head(self.snapshot, queued=queued)
+
+    def finish(self) -> Step:
+        self.show_queue()
+        if not self.is_busy:
+            self.context = None
+        fields = vars(self)
+        reader = fields.pop("reader").with_snapshot(
+            fields.pop("snapshot"), fields.pop("_new_events")
+        )
+        effects = fields.pop("_effects")
+        return ChatState(**fields), reader, effects

@@ -1,10 +1,15 @@
-"""What each of the user's commands does to the state. Misuse raises before anything changes."""
+"""The user's commands, and what each does to the state. Misuse raises, and changes nothing."""
+
+from collections.abc import Sequence
+from contextvars import Context
+from typing import NamedTuple, Protocol
 
 from ...protocol import ChatSnapshot, ChatStatus, ToolApprovalResponseEvent, UIMessage
 from ...protocol.internal import (
     DISCONNECTS,
     Messages,
     ResponseReader,
+    ToolResult,
     UnknownCallError,
     apply_rule,
     awaits_approval,
@@ -18,10 +23,30 @@ from ...protocol.internal import (
     reply_place,
     with_messages,
 )
-from . import inputs, requests, transitions
-from .chat_state import ChatState, Notice
-from .inputs import ApprovalDecision, Send, SendOptions
+from ..details import ApprovalDecision
+from .chat_state import ChatDraft, QueuedMessage, SendOptions
+from .effects import Notice, TurnId
 from .phases import Move, Phase
+from .requests import (
+    begin_exchange,
+    extend_exchange,
+    join_turn,
+    post,
+    post_continuation,
+    post_next,
+    resume,
+    settled,
+)
+from .transitions import cancel_turn, end_turns, fresh_calls, has_unsent_answers, proceed, run_tools
+
+
+class Command(Protocol):
+    def apply(self, chat: ChatDraft, /) -> None: ...
+
+
+def _require_open(chat: ChatDraft) -> None:
+    if chat.is_closed:
+        raise RuntimeError("the chat is closed")
 
 
 def _index_of(messages: Messages, message_id: str | None, what: str = "message") -> int:
@@ -38,91 +63,179 @@ def _index_of(messages: Messages, message_id: str | None, what: str = "message")
 # Sending
 
 
-def send(chat: ChatState, command: Send) -> None:
-    id, snapshot = command.message.id, chat.snapshot
-    if id in [message.id for message in (*snapshot.messages, *snapshot.queued)]:
-        raise ValueError(f"the id {id!r} is taken; to edit that message, pass message_id")
-    chat.queue += (command,)
-    if not chat.is_busy:
-        requests.post_next(chat)
+class Send(NamedTuple):
+    message: UIMessage
+    options: SendOptions
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        id, snapshot = self.message.id, chat.snapshot
+        if id in [message.id for message in (*snapshot.messages, *snapshot.queued)]:
+            raise ValueError(f"the id {id!r} is taken; to edit that message, pass message_id")
+        chat.queue += (QueuedMessage(self.message, self.options),)
+        if not chat.is_busy:
+            post_next(chat)
 
 
-def edit(chat: ChatState, command: inputs.Edit) -> None:
-    messages, id = chat.snapshot.messages, command.message_id
-    index = _index_of(messages, id)
-    if messages[index].role != "user":
-        raise ValueError(f"only a user message can be edited, and {id!r} is not one")
-    _rewrite(chat, (*requests.settled(chat, messages[:index]), fast_evolve(command.message, id=id)))
-    requests.begin_exchange(chat, command.options)
-    requests.post(chat, chat.snapshot.messages, message_id=id)
+class Edit(NamedTuple):
+    message: UIMessage
+    message_id: str
+    options: SendOptions
+
+    def apply(self, chat: ChatDraft) -> None:
+        messages, id = chat.snapshot.messages, self.message_id
+        index = _index_of(messages, id)
+        if messages[index].role != "user":
+            raise ValueError(f"only a user message can be edited, and {id!r} is not one")
+        _rewrite(chat, (*settled(chat, messages[:index]), fast_evolve(self.message, id=id)))
+        begin_exchange(chat, self.options)
+        post(chat, chat.snapshot.messages, message_id=id)
 
 
-def regenerate(chat: ChatState, command: inputs.Regenerate) -> None:
-    messages, id = chat.snapshot.messages, command.message_id
-    if not messages:
-        raise ValueError("there is nothing to regenerate: the chat is empty")
-    index = len(messages) - 1 if id is None else _index_of(messages, id)
-    _rewrite(chat, messages[: index + (messages[index].role != "assistant")])
-    requests.begin_exchange(chat, command.options)
-    requests.post(chat, chat.snapshot.messages, "regenerate-message", id)
+class Regenerate(NamedTuple):
+    message_id: str | None
+    options: SendOptions
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        messages, id = chat.snapshot.messages, self.message_id
+        if not messages:
+            raise ValueError("there is nothing to regenerate: the chat is empty")
+        index = len(messages) - 1 if id is None else _index_of(messages, id)
+        _rewrite(chat, messages[: index + (messages[index].role != "assistant")])
+        begin_exchange(chat, self.options)
+        post(chat, chat.snapshot.messages, "regenerate-message", id)
 
 
-def continue_turn(chat: ChatState, command: inputs.Continue) -> None:
-    requests.follow(chat, command.options.waiter)
-    if chat.in_turn:
-        return
-    requests.extend(chat, command.options)
-    chat.job, chat.automatic_requests = None, 0
-    if chat.phase is not Phase.CUT and not any(transitions.fresh_calls(chat)):
-        # As in the reference, an answer that came with the transcript continues its own message.
-        messages = enumerate(chat.snapshot.messages)
-        places = [n for n, message in messages if any(map(is_answered, message.tool_calls()))]
-        _turn_to(chat, max(places, default=None))
-    if chat.phase is Phase.CUT or not transitions.run_tools(chat):
-        requests.post_continuation(chat)
+class Continue(NamedTuple):
+    options: SendOptions
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        if chat.in_turn:
+            return join_turn(chat, self.options.turn)
+        chat.job, chat.automatic_requests = None, 0
+        extend_exchange(chat, self.options)
+        join_turn(chat, self.options.turn)
+        if chat.phase is not Phase.CUT and not any(fresh_calls(chat)):
+            # As in the reference, a decision that came with the transcript continues its message.
+            messages = enumerate(chat.snapshot.messages)
+            found = [n for n, message in messages if any(map(is_answered, message.tool_calls()))]
+            _continue_message(chat, max(found, default=None))
+        if chat.phase is Phase.CUT or not run_tools(chat):
+            post_continuation(chat)
 
 
-def resume(chat: ChatState, command: inputs.Resume) -> None:
-    requests.follow(chat, command.options.waiter)
-    if not chat.is_busy:
-        requests.extend(chat, command.options)
-        requests.resume(chat)
+class Resume(NamedTuple):
+    options: SendOptions
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        join_turn(chat, self.options.turn)
+        if not chat.is_busy:
+            extend_exchange(chat, self.options)
+            resume(chat)
 
 
-def send_queued(chat: ChatState, command: inputs.SendQueued) -> None:
-    if command.message_id is None and not chat.queue:
-        raise ValueError("no message is queued")
-    first = chat.queue[0] if command.message_id is None else _queued(chat, command.message_id)
-    chat.queue = (first, *(send for send in chat.queue if send is not first))
-    if not chat.is_busy:
-        requests.post_next(chat)
+class SendQueued(NamedTuple):
+    message_id: str | None
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        if self.message_id is None and not chat.queue:
+            raise ValueError("no message is queued")
+        first = chat.queue[0] if self.message_id is None else _queued(chat, self.message_id)
+        chat.queue = (first, *(each for each in chat.queue if each is not first))
+        if not chat.is_busy:
+            post_next(chat)
 
 
-def remove_queued(chat: ChatState, command: inputs.RemoveQueued) -> None:
-    removed = _queued(chat, command.message_id)
-    chat.queue = tuple(send for send in chat.queue if send is not removed)
-    transitions.release_waiters(chat, removed.options.waiter)
+class RemoveQueued(NamedTuple):
+    message_id: str
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        _remove(chat, [_queued(chat, self.message_id)])
 
 
-def _queued(chat: ChatState, message_id: str) -> Send:
+def _queued(chat: ChatDraft, message_id: str) -> QueuedMessage:
     return chat.queue[_index_of(chat.snapshot.queued, message_id, "queued message")]
+
+
+def _remove(chat: ChatDraft, removed: Sequence[QueuedMessage]) -> None:
+    ids = {each.message.id for each in removed}
+    chat.queue = tuple(each for each in chat.queue if each.message.id not in ids)
+    end_turns(chat, [each.options.turn for each in removed])
 
 
 # Answering calls
 
 
-def _turn_to(chat: ChatState, place: int | None) -> None:
-    """Make the message at `place` the one that the next response continues."""
-    if place is not None and place != reply_place(chat.snapshot):
-        chat.snapshot = with_messages(chat.snapshot, chat.snapshot.messages, place)
-        chat.reader = ResponseReader(chat.settings.read_options)
+class Respond(NamedTuple):
+    """Record decisions, and send them once nothing is open."""
+
+    decisions: tuple[ApprovalDecision, ...]
+    options: SendOptions
+    user_message: UIMessage | None = None
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        decisions, options, user_message = self
+        extend_exchange(chat, options._replace(reply_id="") if user_message else options)
+        has_changed = any([_decide(chat, decision) for decision in decisions])  # noqa: C419
+        chat.emit(Notice.CHECKPOINT)
+        if user_message:
+            own = chat.options._replace(reply_id=options.reply_id, context=options.context)
+            index = sum(each.goes_with_answers for each in chat.queue)
+            queued = QueuedMessage(user_message, own, goes_with_answers=True)
+            chat.queue = (*chat.queue[:index], queued, *chat.queue[index:])
+        if decisions and (has_changed or has_unsent_answers(chat)):
+            chat.unsent_decision = decisions[-1]
+            if not chat.is_busy:
+                chat.automatic_requests = 0
+                proceed(chat, may_ask=False)
+        if decisions and chat.is_busy and not awaits_approval(chat.snapshot):
+            join_turn(chat, options.turn)
+        else:
+            end_turns(chat, [options.turn])
 
 
-def _decide(chat: ChatState, decision: ApprovalDecision) -> bool:
-    """Record `decision`. Return whether it is news."""
+class Record(NamedTuple):
+    """Record a decision or a result. Only `send_automatically_when` can then send it."""
+
+    answer: ApprovalDecision | ToolResult
+    context: Context | None
+    """The caller's context variables, or None if no event loop runs to send on."""
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        answer, has_changed = self.answer, True
+        chat.context = self.context if chat.context is None else chat.context
+        if isinstance(answer, ApprovalDecision):
+            has_changed = _decide(chat, answer)
+        else:
+            try:
+                chat.snapshot = apply_rule(chat.snapshot, put_result, answer)
+            except UnknownCallError:
+                id = answer.tool_call_id
+                raise ValueError(f"there is no tool call with the id {id!r}") from None
+        chat.emit(Notice.CHECKPOINT)
+        if has_changed and self.context is not None and not chat.is_busy:
+            proceed(chat)
+
+
+def _continue_message(chat: ChatDraft, index: int | None) -> None:
+    """Make the message at `index` the one that the next response continues."""
+    if index is not None and index != reply_place(chat.snapshot):
+        chat.snapshot = with_messages(chat.snapshot, chat.snapshot.messages, index)
+        chat.reader = ResponseReader(chat.settings.read_options, chat.snapshot)
+
+
+def _decide(chat: ChatDraft, decision: ApprovalDecision) -> bool:
+    """Record `decision`. Return False if it was recorded already."""
     id = decision.approval_id
     if not chat.is_busy:
-        _turn_to(chat, place_of_question(chat.snapshot, id))
+        _continue_message(chat, place_of_question(chat.snapshot, id))
     before = chat.snapshot
     try:
         event = ToolApprovalResponseEvent(id, decision.approved, decision.reason)
@@ -132,88 +245,70 @@ def _decide(chat: ChatState, decision: ApprovalDecision) -> bool:
     return chat.snapshot is not before
 
 
-def respond(chat: ChatState, command: inputs.Respond) -> None:
-    decisions, options, user_message = command
-    has_new_events = any([_decide(chat, decision) for decision in decisions])  # noqa: C419
-    chat.effects.append(Notice.CHECKPOINT)
-    requests.extend(chat, options._replace(reply_id="") if user_message else options)
-    if user_message:
-        riding = sum(send.goes_with_answers for send in chat.queue)
-        send = Send(user_message, chat.options._replace(reply_id=options.reply_id), True)
-        chat.queue = (*chat.queue[:riding], send, *chat.queue[riding:])
-    if decisions and (has_new_events or transitions.has_unsent_answers(chat)):
-        chat.unsent_decision = decisions[-1]
-        if not chat.is_busy:
-            chat.automatic_requests = 0
-            transitions.proceed(chat, may_ask=False)
-    if options.waiter and decisions and chat.is_busy and not awaits_approval(chat.snapshot):
-        requests.follow(chat, options.waiter)
-    else:
-        transitions.release_waiters(chat, options.waiter)
-
-
-def record(chat: ChatState, command: inputs.Record) -> None:
-    answer, is_news = command.answer, True
-    if isinstance(answer, ApprovalDecision):
-        is_news = _decide(chat, answer)
-    else:
-        try:
-            chat.snapshot = apply_rule(chat.snapshot, put_result, answer)
-        except UnknownCallError:
-            raise ValueError(f"there is no tool call with the id {answer.tool_call_id!r}") from None
-    chat.effects.append(Notice.CHECKPOINT)
-    if is_news and command.may_send and not chat.is_busy:
-        transitions.proceed(chat)
-
-
 # Stopping, and rewriting history
 
 
-def stop(chat: ChatState) -> None:
-    # After a lost connection the run may still be going on the server.
-    if chat.is_busy or isinstance(chat.snapshot.error, DISCONNECTS):
-        chat.effects.append(Notice.STOPPED)
-    transitions.cancel_turn(chat)
+class Stop(NamedTuple):
+    def apply(self, chat: ChatDraft) -> None:
+        # After a lost connection the run may still be going on the server.
+        if chat.is_busy or isinstance(chat.snapshot.error, DISCONNECTS):
+            chat.emit(Notice.STOPPED)
+        cancel_turn(chat)
 
 
-def abandon(chat: ChatState, command: inputs.Abandon) -> None:
-    if command.waiter in chat.waiters:
-        stop(chat)
-    for send in chat.queue:
-        if send.options.waiter is command.waiter:
-            remove_queued(chat, inputs.RemoveQueued(send.message.id))
+class Abandon(NamedTuple):
+    """A turn's await was cancelled, its block left, or its subscription disposed."""
+
+    turn: TurnId
+
+    def apply(self, chat: ChatDraft) -> None:
+        if self.turn in chat.turns:
+            Stop().apply(chat)
+        _remove(chat, [each for each in chat.queue if each.options.turn == self.turn])
 
 
-def clear_error(chat: ChatState) -> None:
-    if chat.snapshot.status is ChatStatus.ERROR:
-        chat.snapshot = ended(chat.snapshot, None)
+class ClearError(NamedTuple):
+    def apply(self, chat: ChatDraft) -> None:
+        if chat.snapshot.status is ChatStatus.ERROR:
+            chat.snapshot = ended(chat.snapshot, None)
 
 
-def _rewrite(chat: ChatState, messages: tuple[UIMessage, ...]) -> None:
+class Seed(NamedTuple):
+    messages: Messages
+
+    def apply(self, chat: ChatDraft) -> None:
+        chat.emit(Notice.SEEDED)
+        _rewrite(chat, self.messages)
+        # The queue, the extras and the previous reply all belong to the old conversation.
+        chat.reader = ResponseReader(chat.settings.read_options, chat.snapshot)
+        chat.options = SendOptions()
+        _remove(chat, chat.queue)
+
+
+class RemoveLastExchange(NamedTuple):
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        messages = chat.snapshot.messages
+        if start := exchange_start(messages):
+            _rewrite(chat, messages[: start - 1])
+            chat.emit(Notice.CHECKPOINT)
+            cancel_turn(chat)
+        elif chat.is_busy:
+            Stop().apply(chat)
+
+
+class Close(NamedTuple):
+    def apply(self, chat: ChatDraft) -> None:
+        cancel_turn(chat)
+        chat.is_closed = True
+
+
+def _rewrite(chat: ChatDraft, messages: Messages) -> None:
+    _require_open(chat)
     if chat.is_busy:
-        stop(chat)
-    previous_reply = chat.reader.previous_reply_of(chat.snapshot)
+        Stop().apply(chat)
+    previous = chat.reader.state.previous_reply_of(chat.snapshot)
     chat.snapshot = ChatSnapshot(messages, queued=chat.snapshot.queued)
-    chat.reader, chat.sent, chat.ran = ResponseReader(chat.settings.read_options), messages, {}
-    chat.reader.previous_reply = previous_reply
-    chat.unsent_decision, chat.automatic_requests = None, 0
+    chat.reader = ResponseReader(chat.settings.read_options, chat.snapshot, previous_reply=previous)
+    chat.sent, chat.ran, chat.unsent_decision, chat.automatic_requests = messages, {}, None, 0
     chat.move(Move.REWRITE)
-
-
-def seed(chat: ChatState, command: inputs.Seed) -> None:
-    _rewrite(chat, command.messages)
-    chat.reader.previous_reply = None
-    # What was queued, and how it was to be sent, belongs to the old conversation.
-    dropped, chat.queue, chat.options = chat.queue, (), SendOptions("")
-    transitions.release_waiters(chat, *(send.options.waiter for send in dropped))
-    chat.effects.insert(0, Notice.SEEDED)
-
-
-def remove_last_exchange(chat: ChatState) -> None:
-    messages = chat.snapshot.messages
-    if start := exchange_start(messages):
-        _rewrite(chat, messages[: start - 1])
-        chat.effects.append(Notice.CHECKPOINT)
-        transitions.cancel_turn(chat)
-    elif chat.is_busy:
-        stop(chat)

@@ -1,10 +1,10 @@
-"""The life of a turn after its response: the gate that resends, its end, and the queue."""
+"""The life of a turn after its response: whether it goes on, how it ends, and the queue."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ...protocol import ChatError, ChatLimitError, ChatSnapshot, ChatStatus, ToolUIPart
 from ...protocol.internal import (
-    DISCONNECTS,
     Place,
     ReadStage,
     awaits_approval,
@@ -14,74 +14,84 @@ from ...protocol.internal import (
     is_answered,
     may_run,
     open_calls,
-    reply_of,
     stopped,
     submitted,
     with_head,
 )
-from .chat_state import (
+from ..details import ChatFinishDetails, finish_fields
+from ..transport import Interruption
+from .chat_state import ChatDraft
+from .effects import (
     CallPredicate,
-    ChatFinishDetails,
-    ChatState,
-    CutShort,
     Fetch,
+    FollowUp,
+    Interrupted,
     Notice,
-    Release,
     RunTools,
+    TurnEnded,
+    TurnId,
 )
-from .inputs import MoveQueue, Proceed, Waiter
 from .phases import IN_TURN, Move, Phase
 from .requests import post_continuation, post_next, try_again
 
 
-def follow_reader(chat: ChatState) -> None:
+def follow_reader(chat: ChatDraft) -> None:
     """Bring the turn up to the stage that its response has reached."""
-    reader, job = chat.reader, chat.job
+    state, job = chat.reader.state, chat.job
     assert isinstance(job, Fetch)
-    if reader.stage is ReadStage.READING:
+    if state.stage is ReadStage.READING:
         chat.move(Move.FETCH)  # A resume becomes a turn only when it finds a stream.
-    if reader.stage is not ReadStage.CLOSED:
+    elif state.stage is ReadStage.CLOSING:
+        chat.emit(Notice.CLOSING)
+    if state.stage is not ReadStage.CLOSED:
         return
-    chat.effects.append(Notice.CHECKPOINT)
-    error, is_stale, _ = reader.ending
-    if error and try_again(chat, job, error):
+    chat.emit(Notice.CHECKPOINT)
+    if try_again(chat, job):
         return
     chat.job = None
     if not chat.in_turn:
-        return _end_probe(chat)
-    chat.move(Move.COMPLETE if reader.is_whole else Move.FAIL)
-    if is_stale or not reader.is_whole or (reader.found_nothing and not has_reply(chat.snapshot)):
+        return _end_resume_without_stream(chat)
+    chat.move(Move.COMPLETE if state.is_whole else Move.FAIL)
+    has_nothing = state.found_nothing and not has_reply(chat.snapshot)
+    if state.ending.is_stale or not state.is_whole or has_nothing:
         _conclude(chat)
-    elif reader.read_options.infer_approval_on_finish:
-        chat.effects.append(Proceed())  # So that a subscriber's answer belongs to this turn.
+    elif state.options.infer_approval_on_finish:
+        # Wait for subscribers, so that their answer to an inferred approval is part of this turn.
+        chat.emit(FollowUp(Proceed()))
     else:
         proceed(chat)
 
 
-def _end_probe(chat: ChatState) -> None:
-    """A resume has found no stream, or could not ask."""
-    if not chat.reader.ending.is_stale:
+def _end_resume_without_stream(chat: ChatDraft) -> None:
+    if not chat.reader.state.ending.is_stale:
         chat.move(Move.FAIL)
         _conclude(chat)
-    elif not proceed(chat, may_ask=False) and any(send.options.waiter for send in chat.queue):
-        move_queue(chat, was_asked=True)  # It was sent while the resume was asking.
+    elif not proceed(chat, may_ask=False) and any(each.options.turn for each in chat.queue):
+        # A message that was sent while the resume was asking goes out, even after a failure.
+        _move_queue(chat, even_if_held=True)
 
 
-def _conclude(chat: ChatState) -> None:
-    reader = chat.reader
-    snapshot = reader.conclude(chat.snapshot)
-    if not reader.found_nothing:
-        return finish(chat, snapshot)
+def _conclude(chat: ChatDraft) -> None:
+    state = chat.reader.state
+    snapshot = state.conclude(chat.snapshot)
+    if not state.found_nothing:
+        return _finish(chat, snapshot)
     # A resume that has brought nothing has no message to report, and may have no new error.
-    if snapshot.error and not reader.ending.is_stale:
-        chat.effects.append(snapshot.error)
+    if snapshot.error and not state.ending.is_stale:
+        chat.emit(snapshot.error)
     _come_to_rest(chat, snapshot)
 
 
 # Going on
 
 
-def fresh_calls(chat: ChatState) -> Iterator[tuple[Place, ToolUIPart]]:
+class Proceed(NamedTuple):
+    def apply(self, chat: ChatDraft) -> None:
+        if chat.phase is Phase.DECIDING and chat.job is None:
+            proceed(chat)
+
+
+def fresh_calls(chat: ChatDraft) -> Iterator[tuple[Place, ToolUIPart]]:
     """The calls that have changed since they were loaded, sent or run."""
     for index, message in enumerate(chat.snapshot.messages):
         old = chat.sent[index] if index < len(chat.sent) else None
@@ -92,13 +102,13 @@ def fresh_calls(chat: ChatState) -> Iterator[tuple[Place, ToolUIPart]]:
                     yield (index, n), call
 
 
-def has_unsent_answers(chat: ChatState) -> bool:
+def has_unsent_answers(chat: ChatDraft) -> bool:
     return any(is_answered(call) for _, call in fresh_calls(chat))
 
 
-def run_tools(chat: ChatState) -> bool:
+def run_tools(chat: ChatDraft) -> bool:
     """Start the client tools that may run. Return whether there are any."""
-    tools = chat.settings.tools
+    tools = chat.settings.tool_names
     live = client_calls(chat.snapshot) if tools else {}
     calls = {
         place: call
@@ -113,25 +123,14 @@ def run_tools(chat: ChatState) -> bool:
     return bool(calls)
 
 
-def end_tools(chat: ChatState, obstacle: ChatError | None) -> None:
-    job, chat.job = chat.job, None
-    assert isinstance(job, RunTools)
-    chat.move(Move.COMPLETE)
-    if obstacle:
-        chat.ran = {place: call for place, call in chat.ran.items() if call not in job.calls}
-        fail(chat, obstacle)
-    else:
-        proceed(chat, is_wanted=True)
-
-
-def proceed(chat: ChatState, *, is_wanted: bool = False, may_ask: bool = True) -> bool:
-    """With no job running: run client tools, pass the gate, or rest. Return whether it goes on.
+def proceed(chat: ChatDraft, *, is_wanted: bool = False, may_ask: bool = True) -> bool:
+    """With no job running: run client tools, send again, or rest. Return whether it goes on.
 
     `is_wanted` says that a client tool or the predicate wants the transcript sent again.
     """
     if chat.in_turn and run_tools(chat):
         return True
-    asks = may_ask and chat.phase is not Phase.HELD and chat.settings.send_automatically_when
+    asks = may_ask and chat.phase is not Phase.HELD and chat.settings.has_predicate
     may_go_on = (is_wanted or chat.unsent_decision or asks) and chat.phase is not Phase.CUT
     if may_go_on and not awaits_approval(chat.snapshot):
         if is_wanted or (chat.unsent_decision and has_unsent_answers(chat)):
@@ -139,13 +138,13 @@ def proceed(chat: ChatState, *, is_wanted: bool = False, may_ask: bool = True) -
                 return True
         elif asks:
             chat.job = CallPredicate(chat.snapshot.messages)
-            chat.effects.append(chat.job)
+            chat.emit(chat.job)
             return True
-    rest(chat)
+    _rest(chat)
     return False
 
 
-def _resend(chat: ChatState) -> bool:
+def _resend(chat: ChatDraft) -> bool:
     if chat.in_turn or not chat.unsent_decision:
         limit = chat.settings.read_options.limits.max_automatic_requests
         if chat.automatic_requests >= limit:
@@ -160,83 +159,88 @@ def _resend(chat: ChatState) -> bool:
 # Ending
 
 
-def rest(chat: ChatState) -> None:
-    if chat.phase is not Phase.CUT:  # There the answer waits for a resume that ends well.
+def _rest(chat: ChatDraft) -> None:
+    if chat.phase is not Phase.CUT:  # After a cut, the decision waits for a resume that ends well.
         chat.unsent_decision = None
     if chat.in_turn:
-        finish(chat, ended(chat.snapshot, None))
+        _finish(chat, ended(chat.snapshot, None))
     else:
-        release(chat)
+        _release(chat)
 
 
-def fail(chat: ChatState, error: ChatError) -> None:
+def interrupt(chat: ChatDraft, error: ChatError | None) -> None:
+    """Tell the transport that the chat itself ends the turn, which no response shows."""
+    if chat.last_request:
+        chat.emit(Interrupted(chat.last_request, Interruption(chat.reader.events_read, error)))
+
+
+def fail(chat: ChatDraft, error: ChatError) -> None:
     chat.move(Move.FAIL)
-    chat.effects.append(CutShort(error))
-    finish(chat, ended(chat.snapshot, error))
+    interrupt(chat, error)
+    _finish(chat, ended(chat.snapshot, error))
 
 
-def cancel_turn(chat: ChatState) -> None:
-    """End whatever is running, and hold the queue."""
+def cancel_turn(chat: ChatDraft) -> None:
+    """End whatever is running, and pause the queue."""
+    if chat.in_turn or isinstance(chat.job, Fetch):
+        interrupt(chat, None)
     phase, chat.job = chat.phase, None
     chat.move(Move.STOP)
     if phase not in IN_TURN:
-        release(chat)
-    elif phase is Phase.FETCHING and chat.reader.found_nothing and not has_reply(chat.snapshot):
+        _release(chat)
+    elif (
+        phase is Phase.FETCHING and chat.reader.state.found_nothing and not has_reply(chat.snapshot)
+    ):
         _come_to_rest(chat, stopped(chat.snapshot))
     else:
-        chat.effects += Notice.CHECKPOINT, CutShort(None)
-        finish(chat, stopped(chat.snapshot))
+        chat.emit(Notice.CHECKPOINT)
+        _finish(chat, stopped(chat.snapshot))
 
 
-def finish(chat: ChatState, snapshot: ChatSnapshot) -> None:
-    error = snapshot.error
-    details = ChatFinishDetails(
-        message=reply_of(snapshot),
-        messages=snapshot.messages,
-        is_abort=snapshot.last_turn_aborted,
-        is_disconnect=isinstance(error, DISCONNECTS),
-        is_error=error is not None,
-        finish_reason=snapshot.finish_reason,
-        error=error,
-        headers=chat.reader.headers,
-    )
-    chat.effects += [error, details] if error else [details]
+def _finish(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
+    if snapshot.error:
+        chat.emit(snapshot.error)
+    fields = finish_fields(snapshot, snapshot.error)
+    chat.emit(ChatFinishDetails(**fields, headers=chat.reader.state.headers))
     _come_to_rest(chat, snapshot)
 
 
-def _come_to_rest(chat: ChatState, snapshot: ChatSnapshot) -> None:
+def _come_to_rest(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
     chat.snapshot = snapshot
     if chat.in_turn:
         chat.move(Move.REST)
-    release(chat)
+    _release(chat)
 
 
-def release(chat: ChatState) -> None:
-    waiters, chat.waiters = chat.waiters, ()
-    release_waiters(chat, *waiters)
+def _release(chat: ChatDraft) -> None:
+    """End the turns that were following the chat, and see to the queue."""
+    turns, chat.turns = chat.turns, ()
+    end_turns(chat, turns)
     if chat.queue:
-        chat.effects.append(MoveQueue())
+        chat.emit(FollowUp(MoveQueue()))
 
 
-def release_waiters(chat: ChatState, *waiters: Waiter | None) -> None:
-    if any(waiters):
-        show_queue(chat)
-        chat.effects += [Release(waiter, chat.snapshot) for waiter in waiters if waiter]
+def end_turns(chat: ChatDraft, turns: Sequence[TurnId | None]) -> None:
+    if any(turns):
+        chat.show_queue()
+        chat.emit(*[TurnEnded(turn, chat.snapshot) for turn in turns if turn])
 
 
-def show_queue(chat: ChatState) -> None:
-    queued = tuple([send.message for send in chat.queue])
-    if queued != chat.snapshot.queued:
-        chat.snapshot = with_head(chat.snapshot, queued=queued)
+# The queue
 
 
-def move_queue(chat: ChatState, *, was_asked: bool = False) -> None:
-    """Send the next queued message. If the queue must hold, let its awaits return."""
+class MoveQueue(NamedTuple):
+    def apply(self, chat: ChatDraft) -> None:
+        _move_queue(chat)
+
+
+def _move_queue(chat: ChatDraft, *, even_if_held: bool = False) -> None:
+    """Send the next queued message. If the queue must pause, let its awaits return."""
     if chat.is_busy or not chat.queue:
         return
-    snapshot, is_held = chat.snapshot, chat.phase is not Phase.IDLE and not was_asked
+    snapshot, is_held = chat.snapshot, chat.phase is not Phase.IDLE and not even_if_held
     if is_held or awaits_approval(snapshot) or open_calls(snapshot) or has_unsent_answers(chat):
-        release_waiters(chat, *(send.options.waiter for send in chat.queue))
-        chat.queue = tuple(s._replace(options=s.options._replace(waiter=None)) for s in chat.queue)
+        end_turns(chat, [each.options.turn for each in chat.queue])
+        chat.queue = tuple(q._replace(options=q.options._replace(turn=None)) for q in chat.queue)
     else:
         post_next(chat)

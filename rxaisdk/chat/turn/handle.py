@@ -1,4 +1,4 @@
-"""A turn in hand: something to await, to enter, and to watch."""
+"""`Turn`: something to await, to enter, and to watch."""
 
 import asyncio
 import inspect
@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from reactivex import Observable
 
+from ..._util.loops import await_on
 from ...operators import TurnMetrics
 from ...operators.deltas import turn_text
 from ...operators.iterate import iterate
+from ...operators.stage import join
 from ...protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
-from ..deadlock import refuse_deadlock
-from ..store import Pipeline
+from ..pipeline import ChatPipeline
 from ..subject import IsolatedSubject
-from .tracker import MakeCommand, TurnTracker, on_chat_loop
+from .tracker import MakeCommand, TurnTracker
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,8 +35,8 @@ class AsyncObservable(Observable[T]):
 class Turn(Coroutine[Any, Any, ChatSnapshot]):
     """What the methods that send return. Nothing goes out until it is awaited or entered.
 
-    Awaiting it gives the snapshot at the turn's end. `async with` starts it, and leaving the
-    block stops it if it is still running.
+    Awaiting it gives the snapshot at the turn's end, once the turn's callbacks are done.
+    `async with` starts it, and leaving the block stops it if it is still running.
 
     Its observables cover this turn alone, from its start, and complete or fail with it. Each also
     works in `async for`.
@@ -43,8 +44,8 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
 
     __slots__ = ("__weakref__", "_is_claimed", "_steps", "_tracker")
 
-    def __init__(self, pipeline: Pipeline, make: MakeCommand) -> None:
-        self._tracker = TurnTracker(pipeline, make, is_held=True)
+    def __init__(self, pipeline: ChatPipeline, make: MakeCommand) -> None:
+        self._tracker = TurnTracker(pipeline, make, keeps_history=True)
         self._is_claimed = False
         self._steps: Coroutine[Any, Any, ChatSnapshot] | None = None
 
@@ -72,7 +73,7 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
     @property
     def snapshot(self) -> ChatSnapshot:
         """The snapshot at the turn's end, or until then the latest."""
-        return self._tracker.latest or self._tracker.pipeline.snapshot
+        return self._tracker.latest or self._tracker.store.snapshot
 
     @property
     def reply(self) -> UIMessage | None:
@@ -90,18 +91,17 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
         return self._tracker.metadata()
 
     def _observe(self, subject: IsolatedSubject[T]) -> AsyncObservable[T]:
-        pipeline = self._tracker.pipeline
-        return AsyncObservable(lambda observer, _: pipeline.subscribe(subject, observer))
+        return _iterable(self._tracker.store.observable(subject))
 
     async def __aenter__(self) -> Self:
         self._is_claimed, tracker = True, self._tracker
-        refuse_deadlock(tracker.pipeline.jobs)
+        tracker.store.callbacks.refuse_deadlock()
 
         async def start() -> None:
             tracker.start()
 
         try:
-            await on_chat_loop(tracker.pipeline, start())
+            await await_on(tracker.store.loop, start())
         except BaseException:
             tracker.abandon()
             raise
@@ -110,7 +110,7 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        await on_chat_loop(self._tracker.pipeline, self._tracker.wait(stops=True))
+        await await_on(self._tracker.store.loop, self._tracker.wait(stops=True))
         if error is None:
             _raise_failure(self._tracker)
 
@@ -122,7 +122,7 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
         return self._coroutine().send(value)
 
     def throw(self, *error: Any) -> Any:
-        if self._steps is None and not self._is_claimed:  # A task, cancelled before it began.
+        if self._steps is None and not self._is_claimed:  # Its task was cancelled before it began.
             self._tracker.refuse(RuntimeError("the turn was cancelled before it began"))
         return self._coroutine().throw(*error)
 
@@ -133,7 +133,7 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
         self._is_claimed, self._steps = True, self._steps or _outcome(self._tracker)
         return self._steps
 
-    if not TYPE_CHECKING:  # Or a type checker would accept any name.
+    if not TYPE_CHECKING:  # With this method in view, a type checker would accept any name.
 
         def __getattr__(self, name: str) -> Any:
             # anyio and debuggers look inside a task's coroutine.
@@ -142,8 +142,8 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
             return getattr(self._coroutine(), name)
 
     def __del__(self) -> None:
-        # After a plain `await chat.send_text(...)` this comes at once, and spares it the log.
-        self._tracker.is_held = False
+        # After a plain `await chat.send_text(...)` this runs at once, so no history is kept.
+        self._tracker.keeps_history = False
         if not self._is_claimed:
             self._tracker.refuse(RuntimeError(_NEVER_BEGUN))
             warnings.warn(_NEVER_BEGUN, RuntimeWarning, stacklevel=2)
@@ -162,12 +162,12 @@ def returns_turn(method: F) -> F:
 
 
 def _iterable(source: Observable[T]) -> AsyncObservable[T]:
-    return AsyncObservable(source._subscribe_core)
+    return AsyncObservable(lambda observer, scheduler: join(source, observer, scheduler))
 
 
 async def _outcome(tracker: TurnTracker) -> ChatSnapshot:
-    refuse_deadlock(tracker.pipeline.jobs)
-    await on_chat_loop(tracker.pipeline, tracker.wait())
+    tracker.store.callbacks.refuse_deadlock()
+    await await_on(tracker.store.loop, tracker.wait())
     _raise_failure(tracker)
     assert tracker.latest
     return tracker.latest
@@ -176,5 +176,4 @@ async def _outcome(tracker: TurnTracker) -> ChatSnapshot:
 def _raise_failure(tracker: TurnTracker) -> None:
     if tracker.failure:
         raise tracker.failure
-    if saver := tracker.pipeline.jobs.saver:
-        saver.raise_failure()
+    tracker.store.jobs.raise_if_unsaved()

@@ -1,50 +1,55 @@
 """Following one turn from its command to its end, for a `Turn` or for `chat.turn()`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from reactivex import abc
 
 from ...operators import TurnMetrics
+from ...operators.stage import Sink, join
 from ...protocol import ChatSnapshot, UIMessage, UIStreamEvent
 from ...protocol.internal import has_reply, looks_different, reply_of, unanswered
-from ..state.inputs import Abandon, Command, Send, Sent, ToolReported, Waiter
-from ..store import Pipeline
+from ..pipeline import ChatPipeline
+from ..state.chat_state import Step
+from ..state.commands import Abandon, Command, Send
+from ..state.effects import RequestSent, ToolRan, TurnBegan, TurnEnded, TurnId
 from ..subject import IsolatedSubject
-from .history import TurnLog
+from .history import TurnHistory
 
-T = TypeVar("T")
+MakeCommand = Callable[[TurnId], Command]
 
-MakeCommand = Callable[[Waiter], Command]
-
-
-def on_chat_loop(pipeline: Pipeline, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
-    """`work` on the chat's loop, which may be running on another thread."""
-    home = pipeline.loop
-    if home and home is not asyncio.get_running_loop() and home.is_running():
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
-    return work
+_ids = itertools.count(1)
 
 
 class TurnTracker:
-    def __init__(self, pipeline: Pipeline, make: MakeCommand, *, is_held: bool) -> None:
-        self.pipeline = pipeline
-        self.is_held = is_held
-        """Somebody may yet ask about this turn. If not, nothing of it is kept."""
-        self.is_over = False
+    """Gives a turn's command, picks that turn out of the chat's steps, and waits for its end."""
+
+    def __init__(self, pipeline: ChatPipeline, make: MakeCommand, *, keeps_history: bool) -> None:
+        store = self.store = pipeline.store
+        self.keeps_history = keeps_history
+        """Somebody may yet ask about this turn. If not, its events are not kept."""
         self.failure: BaseException | None = None
-        """Misuse, or what interrupted the turn: raised to whoever awaits it."""
+        """Misuse, or what interrupted the turn. It is raised to whoever awaits the turn."""
         self.latest: ChatSnapshot | None = None
-        self._log = TurnLog()
-        self.events: IsolatedSubject[UIStreamEvent] = IsolatedSubject(
-            pipeline.report_error, self._log.events
-        )
+        self.history = TurnHistory()
+        self.events = IsolatedSubject[UIStreamEvent](store.report_error, self.history.events)
         self.snapshots = IsolatedSubject(
-            pipeline.report_error, lambda: [self.latest] if self.latest else []
+            store.report_error, lambda: [self.latest] if self.latest else []
         )
+        self._pipeline, self._id = pipeline, next(_ids)
         self._make: MakeCommand | None = make
+        self._subscriptions: list[abc.DisposableBase] = []
+        self._callbacks: set[asyncio.Task[None]] = set()
+        self._earlier_callbacks: set[asyncio.Task[None]] | None = None
         self._is_unsent = False
         self._ended_at: float | None = None
-        self._futures: list[asyncio.Future[None]] = []
+        self._over = asyncio.Event()
+
+    @property
+    def is_over(self) -> bool:
+        return self._over.is_set()
 
     def start(self) -> None:
         """Give the command, unless that has been done. It must run on the chat's loop."""
@@ -52,10 +57,12 @@ class TurnTracker:
         if make:
             try:
                 self._clock = asyncio.get_running_loop().time
-                command = make(self)
+                command = make(self._id)
                 self._is_unsent = isinstance(command, Send)
-                self.pipeline.dispatch(command)
+                self.store.turns[self._id] = self
+                self.store.dispatch(command)
             except Exception as error:
+                self.store.turns.pop(self._id, None)
                 self.refuse(error)
 
     def refuse(self, error: Exception) -> None:
@@ -64,73 +71,21 @@ class TurnTracker:
 
     def abandon(self) -> None:
         if not self.is_over:
-            self.pipeline.dispatch(Abandon(self))
+            self.store.dispatch(Abandon(self._id))
 
     async def wait(self, *, stops: bool = False) -> None:
-        """Start, and wait for the end. With `stops`, or when cancelled, bring it about."""
+        """Wait for the turn, its saves and its callbacks. `stops`, or a cancellation, stops it."""
         self.abandon() if stops else self.start()
         try:
-            if not self.is_over:
-                self._futures.append(asyncio.get_running_loop().create_future())
-                await self._futures[-1]
+            await self._over.wait()
         except asyncio.CancelledError:
             self.abandon()
             raise
         finally:
             if self.latest:
-                await self.pipeline.jobs.settled()
-
-    # As a `Waiter`
-
-    def begin(self) -> None:
-        self._is_unsent = False
-        if self.is_held or self.events.listeners:
-            self.pipeline.events.listen(self._on_event)
-        if self.is_held or self.snapshots.listeners:
-            self.pipeline.snapshots.listen(self._on_snapshot)
-
-    def on_sent(self, sent: Sent) -> None:
-        self._log.add(sent, sent.time)
-
-    def on_tool(self, report: ToolReported) -> None:
-        self._log.client_tools[report.result.tool_call_id] = report.seconds
-
-    def leave(self) -> None:
-        self.pipeline.events.forget(self._on_event)
-        self.pipeline.snapshots.forget(self._on_snapshot)
-
-    def end(self, snapshot: ChatSnapshot) -> None:
-        self.leave()
-        if self._is_unsent:
-            snapshot = unanswered(snapshot)
-        if self.latest is None or looks_different(self.latest, snapshot):
-            self._on_snapshot(snapshot)
-        self.latest, self._ended_at = snapshot, self._clock()
-        self._close()
-
-    def interrupt(self, error: BaseException) -> None:
-        self.failure = self.failure or error
-
-    def _close(self) -> None:
-        self.is_over = True
-        error = self.failure or (self.latest.error if self.latest else None)
-        self.events.close(error)
-        self.snapshots.close(error)
-        for future in self._futures:
-            if not future.done():
-                future.set_result(None)
-
-    def _on_event(self, event: UIStreamEvent) -> None:
-        self._log.add(event, self._clock())
-        if self.events.listeners:
-            self.events.emit(event)
-
-    def _on_snapshot(self, snapshot: ChatSnapshot) -> None:
-        self.latest = snapshot
-        if self.snapshots.listeners:
-            self.snapshots.emit(snapshot)
-
-    # What it has seen
+                await self.store.jobs.settled()
+                if self._callbacks:
+                    await self.store.callbacks.wait(self._callbacks)
 
     def reply(self) -> UIMessage | None:
         snapshot = self.latest
@@ -140,7 +95,65 @@ class TurnTracker:
 
     def metrics(self) -> TurnMetrics:
         is_cut = self.latest and (self.latest.error or self.latest.last_turn_aborted)
-        return self._log.metrics(self._ended_at if is_cut else None)
+        return self.history.metrics(self._ended_at if is_cut else None)
 
     def metadata(self) -> tuple[Any, ...]:
-        return self._log.metadata(self.pipeline.state.settings.read_options.merge_metadata)
+        return self.history.metadata(self.store.state.settings.read_options.merge_metadata)
+
+    # As a `TurnObserver`
+
+    def on_effect(self, effect: TurnBegan | TurnEnded | RequestSent | ToolRan) -> None:
+        match effect:
+            case TurnBegan():
+                self._begin()
+            case TurnEnded():
+                self._end(effect.snapshot)
+            case RequestSent():
+                self.history.add(effect, effect.time)
+            case ToolRan():
+                self.history.client_tools[effect.tool_call_id] = effect.seconds
+
+    def stop_listening(self, last: Step | None = None) -> None:
+        """`last` is the step that ends the turn. Its events are this turn's."""
+        if last and self._subscriptions:
+            for event in last[1].new_events:
+                self._on_event(event)
+        while self._subscriptions:
+            self._subscriptions.pop().dispose()
+
+    def interrupt(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+
+    def _begin(self) -> None:
+        self._is_unsent, self._earlier_callbacks = False, set(self.store.callbacks.tasks)
+        if self.keeps_history or self.events.subscriptions or self.snapshots.subscriptions:
+            self._subscriptions.append(join(self._pipeline.snapshots, Sink(self._on_snapshot)))
+        if self.keeps_history or self.events.subscriptions:
+            self._subscriptions.append(join(self._pipeline.events, Sink(self._on_event)))
+
+    def _end(self, snapshot: ChatSnapshot) -> None:
+        self.stop_listening()
+        if self._earlier_callbacks is not None:
+            self._callbacks = self.store.callbacks.tasks - self._earlier_callbacks
+        if self._is_unsent:
+            snapshot = unanswered(snapshot)
+        if self.latest is None or looks_different(self.latest, snapshot):
+            self._on_snapshot(snapshot)
+        self.latest, self._ended_at = snapshot, self._clock()
+        self._close()
+
+    def _close(self) -> None:
+        self._over.set()
+        error = self.failure or (self.latest.error if self.latest else None)
+        self.events.close(error)
+        self.snapshots.close(error)
+
+    def _on_event(self, event: UIStreamEvent) -> None:
+        self.history.add(event, self._clock())
+        if self.events.subscriptions:
+            self.events.emit(event)
+
+    def _on_snapshot(self, snapshot: ChatSnapshot) -> None:
+        self.latest = snapshot
+        if self.snapshots.subscriptions:
+            self.snapshots.emit(snapshot)

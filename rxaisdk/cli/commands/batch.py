@@ -12,7 +12,8 @@ from typing import Any
 from ..._util.text import excerpt
 from ...batch import BatchResult, run_batch
 from ...batch.run import DEFAULT_CONCURRENCY
-from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry
+from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry, TransportWrapper
+from ...chat.transport import CallNext
 from ..files.prompts import PromptFile
 from ..files.result_lines import Entry, line_of
 from ..files.results import ResultFile
@@ -135,7 +136,9 @@ async def _run(
         stats.add(line)
 
     batch = run_batch(
-        _OneForEachChat(route.transport_for) if route.transport_for else route.transport,
+        _TransportPerChat(route.transport, route.transport_for)
+        if route.transport_for
+        else route.transport,
         remaining_prompts(),
         concurrency=arguments.concurrency,
         approve=(lambda _: True) if arguments.approve else None,
@@ -146,14 +149,17 @@ async def _run(
         await batch.do_action(keep).do_action(advance).count()
 
 
-class _OneForEachChat(ChatTransport):
+class _TransportPerChat(TransportWrapper):
     """For a copied URL that names its chat. With one URL, the prompts would share a history."""
 
-    def __init__(self, make: Callable[[str], ChatTransport]) -> None:
-        self._of = functools.lru_cache(1024)(make)  # Kept for the cookies that a chat is given.
+    def __init__(self, inner: ChatTransport, make: Callable[[str], ChatTransport]) -> None:
+        super().__init__(inner)
+        # A chat keeps its transport, since that has the cookies that the chat was given.
+        self._transport_for = functools.lru_cache(1024)(make)
 
-    async def send(self, request: ChatRequest) -> ChatResponse:
-        return await self._of(request.conversation_id).send(request)
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
+        transport = self._transport_for(request.conversation_id)
+        return await (transport.reconnect if request.is_resume else transport.send)(request)
 
 
 @contextmanager

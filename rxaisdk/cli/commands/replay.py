@@ -4,7 +4,6 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 
-import attrs
 import reactivex
 
 from ..._util.text import excerpt
@@ -50,17 +49,10 @@ async def _play(
     exchanges: Sequence[Exchange], speed: float | None, show: Callable[[PlaybackStep], None]
 ) -> int:
     """Call `show` with each step when it is due, and return the exit status."""
-    # One chat of a file may begin long after the recording did. That time is not waited for.
-    start = exchanges[0].time
-    steps = paced_steps([_earlier(each, start) for each in exchanges], speed)
+    steps = paced_steps(exchanges, speed)
     steps = steps.catch(lambda *_: reactivex.empty())  # The last step has the error too.
-    shown = steps.do_action(lambda step: show(step._replace(time=step.time + start)))
+    shown = steps.do_action(show)
     return await shown.map(lambda step: 1 if step.snapshot.error else 0).last_or_default(0)
-
-
-def _earlier(exchange: Exchange, seconds: float) -> Exchange:
-    reads = [(time - seconds, data) for time, data in exchange.reads]
-    return attrs.evolve(exchange, time=exchange.time - seconds, reads=reads)
 
 
 async def _show(exchanges: Sequence[Exchange], speed: float | None, out: Terminal) -> int:

@@ -70,7 +70,6 @@ def _source(arguments: Namespace) -> ChatTransport:
 
 async def _serve(auditing: AuditingTransport, arguments: Namespace, out: Terminal) -> None:
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(auditing.inner)
         try:
             serving = serve(auditing, port=arguments.port, origins=arguments.origin)
             url = await stack.enter_async_context(serving)
@@ -79,7 +78,8 @@ async def _serve(auditing: AuditingTransport, arguments: Namespace, out: Termina
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise UsageError(f"cannot listen on port {arguments.port}: {cause}") from None
-        # Only now, so that a busy port costs no file.
+        # Begin the recording only now, so that a busy port leaves no file. It passes entering and
+        # leaving on, so it can take the place of the transport that `serve` has entered.
         auditing.inner = recorded(auditing.inner, arguments)
         ended = asyncio.Event()
         with suppress(NotImplementedError):  # Windows has no such handlers.

@@ -27,7 +27,7 @@ ProviderMetadata = NewType("ProviderMetadata", dict[str, Any])
 _SCALARS = (str, int, bool)
 
 OFF_WIRE = {"off_wire": True}
-"""Marks a field that has no key of its own, since it is spelled in `type`."""
+"""Marks a field that has no key of its own in the JSON."""
 
 KEEPS_NULL = {"keeps_null": True}
 """Marks an optional JSON field for which `null` and absence differ."""
@@ -45,7 +45,7 @@ class WireValue(Value):
     @classmethod
     def __attrs_init_subclass__(cls) -> None:
         for field in attrs.fields(cls):
-            if not _has_exact_hook(without_none(field.type)):
+            if "off_wire" not in field.metadata and not _has_exact_hook(without_none(field.type)):
                 raise TypeError(f"{cls.__name__}.{field.name}: {field.type} has no exact hook")
 
     def to_json(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ _ABSENT = object()
 
 
 class FieldError(ValueError):
-    """Problems on their way up to `invalid`."""
+    """Carries the problems of nested fields up to `invalid`, which puts them into words."""
 
     def __init__(self, problems: Problems) -> None:
         self.problems = problems

@@ -1,7 +1,8 @@
 """The events of a UI message stream: one class for each kind of chunk."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, get_args
 
 import attrs
 
@@ -14,8 +15,30 @@ FinishReason = Literal[
 ]
 
 
+@attrs.frozen(kw_only=True)
+class ResponseInfo:
+    """What an operator may need to know about the response that an event came in."""
+
+    is_resume: bool = False
+    """Whether it is a resumed stream, which may begin in the middle of a word."""
+    asked_at: float | None = None
+    """When its request went out. A resume that continues a response has that one's time."""
+    clock: Callable[[], float] = attrs.field(default=time.monotonic, eq=False, repr=False)
+    """The clock that `asked_at` was read from, in seconds."""
+
+
 @value
-class StartEvent(WireValue):
+class EventBase(WireValue):
+    """What all events have."""
+
+    response: ResponseInfo | None = attrs.field(
+        default=None, kw_only=True, eq=False, metadata=OFF_WIRE
+    )
+    """The response that it came in, if that is known. It is not compared, stored or sent."""
+
+
+@value
+class StartEvent(EventBase):
     """A response begins. It may name the message."""
 
     type: ClassVar[str] = "start"
@@ -24,7 +47,7 @@ class StartEvent(WireValue):
 
 
 @value
-class MessageMetadataEvent(WireValue):
+class MessageMetadataEvent(EventBase):
     """More metadata, to merge into the message's."""
 
     type: ClassVar[str] = "message-metadata"
@@ -32,7 +55,7 @@ class MessageMetadataEvent(WireValue):
 
 
 @value
-class FinishEvent(WireValue):
+class FinishEvent(EventBase):
     """The response is complete."""
 
     type: ClassVar[str] = "finish"
@@ -41,14 +64,14 @@ class FinishEvent(WireValue):
 
 
 @value
-class AbortEvent(WireValue):
+class AbortEvent(EventBase):
     """The server has stopped the response."""
 
     type: ClassVar[str] = "abort"
     reason: str | None = None
 
 
-class _WithErrorText(WireValue):
+class _WithErrorText(EventBase):
     _aliases: ClassVar[Mapping[str, tuple[str, ...]]] = {"errorText": ("error", "error_text")}
 
 
@@ -61,21 +84,21 @@ class ErrorEvent(_WithErrorText):
 
 
 @value
-class DoneEvent(WireValue):
+class DoneEvent(EventBase):
     """The `[DONE]` marker."""
 
     type: ClassVar[str] = "[DONE]"
 
 
 @value
-class StartStepEvent(WireValue):
+class StartStepEvent(EventBase):
     """A call to the model begins."""
 
     type: ClassVar[str] = "start-step"
 
 
 @value
-class FinishStepEvent(WireValue):
+class FinishStepEvent(EventBase):
     """A call to the model has ended."""
 
     type: ClassVar[str] = "finish-step"
@@ -84,14 +107,14 @@ class FinishStepEvent(WireValue):
 
 
 @value
-class ResetStepEvent(WireValue):
+class ResetStepEvent(EventBase):
     """The server is trying the step again: its parts so far are dropped."""
 
     type: ClassVar[str] = "reset-step"
 
 
 @value
-class TextStartEvent(WireValue):
+class TextStartEvent(EventBase):
     """A text part opens, under `id`."""
 
     type: ClassVar[str] = "text-start"
@@ -100,7 +123,7 @@ class TextStartEvent(WireValue):
 
 
 @value
-class TextDeltaEvent(WireValue):
+class TextDeltaEvent(EventBase):
     """More text for the part `id`."""
 
     type: ClassVar[str] = "text-delta"
@@ -110,7 +133,7 @@ class TextDeltaEvent(WireValue):
 
 
 @value
-class TextEndEvent(WireValue):
+class TextEndEvent(EventBase):
     """The text part `id` is complete."""
 
     type: ClassVar[str] = "text-end"
@@ -120,7 +143,7 @@ class TextEndEvent(WireValue):
 
 
 @value
-class ReasoningStartEvent(WireValue):
+class ReasoningStartEvent(EventBase):
     """A reasoning part opens, under `id`."""
 
     type: ClassVar[str] = "reasoning-start"
@@ -129,7 +152,7 @@ class ReasoningStartEvent(WireValue):
 
 
 @value
-class ReasoningDeltaEvent(WireValue):
+class ReasoningDeltaEvent(EventBase):
     """More reasoning for the part `id`."""
 
     type: ClassVar[str] = "reasoning-delta"
@@ -139,7 +162,7 @@ class ReasoningDeltaEvent(WireValue):
 
 
 @value
-class ReasoningEndEvent(WireValue):
+class ReasoningEndEvent(EventBase):
     """The reasoning part `id` is complete."""
 
     type: ClassVar[str] = "reasoning-end"
@@ -148,7 +171,7 @@ class ReasoningEndEvent(WireValue):
 
 
 @value
-class ToolCallEvent(WireValue):
+class ToolCallEvent(EventBase):
     """The fields that the chunks of a call's input and output share."""
 
     tool_call_id: str
@@ -169,7 +192,7 @@ class ToolInputStartEvent(ToolCallEvent):
 
 
 @value
-class ToolInputDeltaEvent(WireValue):
+class ToolInputDeltaEvent(EventBase):
     """More of the text of a call's input."""
 
     type: ClassVar[str] = "tool-input-delta"
@@ -199,7 +222,7 @@ class ToolInputErrorEvent(ToolCallEvent, _WithErrorText):
 
 
 @value
-class ToolApprovalRequestEvent(WireValue):
+class ToolApprovalRequestEvent(EventBase):
     """The server asks before it runs a call."""
 
     type: ClassVar[str] = "tool-approval-request"
@@ -213,7 +236,7 @@ class ToolApprovalRequestEvent(WireValue):
 
 
 @value
-class ToolApprovalResponseEvent(WireValue):
+class ToolApprovalResponseEvent(EventBase):
     """An approval has been answered on the server."""
 
     type: ClassVar[str] = "tool-approval-response"
@@ -242,7 +265,7 @@ class ToolOutputErrorEvent(ToolCallEvent, _WithErrorText):
 
 
 @value
-class ToolOutputDeniedEvent(WireValue):
+class ToolOutputDeniedEvent(EventBase):
     """A call was not run, since its approval was denied."""
 
     type: ClassVar[str] = "tool-output-denied"
@@ -250,7 +273,7 @@ class ToolOutputDeniedEvent(WireValue):
 
 
 @value
-class DataEvent(NamedData):
+class DataEvent(NamedData, EventBase):
     """A `data-<name>` chunk. A transient one never reaches the message."""
 
     name: str = attrs.field(metadata=OFF_WIRE)
@@ -260,7 +283,7 @@ class DataEvent(NamedData):
 
 
 @value
-class AppendPartEvent(WireValue):
+class AppendPartEvent(EventBase):
     """A chunk that is a whole part: a source, a file, custom content or a steering message."""
 
     part: UIPart
@@ -275,7 +298,7 @@ class AppendPartEvent(WireValue):
 
 
 @value
-class UnknownStreamEvent(WireValue):
+class UnknownStreamEvent(EventBase):
     """A chunk type that this version does not know. Its keys are in `extra`."""
 
     type: str
@@ -315,3 +338,6 @@ UIStreamEvent = (
     | UnknownStreamEvent
 )
 """Any event."""
+
+
+EVENT_TYPES = frozenset(get_args(UIStreamEvent))

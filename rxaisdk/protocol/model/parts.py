@@ -13,7 +13,6 @@ from .codec import KEEPS_NULL, OFF_WIRE, FieldError, ProviderMetadata, WireValue
 from .json_text import loads_partial
 from .json_values import copy_json, freeze
 from .media_types import guess_media_type
-from .streaming_parts import Buffered
 from .user_types import exactly, structure
 from .value import copied_on_read, fast_evolve, value
 
@@ -305,8 +304,6 @@ UIPart = (
     | UnknownUIPart
 )
 
-for _cls, _field in (TextUIPart, "text"), (ReasoningUIPart, "text"), (ToolUIPart, "raw_input"):
-    setattr(_cls, _field, Buffered())
 copied_on_read(ToolUIPart, "input", otherwise=ToolUIPart._input_so_far)
 copied_on_read(ToolApproval, "descriptor", "input_schema_input")
 

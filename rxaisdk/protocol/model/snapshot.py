@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from .errors import AiStreamError, ChatError
 from .messages import UIMessage, as_messages
 from .parts import ToolState, ToolUIPart, UIPart
-from .revision import Revision
+from .streaming import Revision
 from .value import Value, copied_on_read, new, value
 
 
@@ -78,7 +78,7 @@ class Progress(NamedTuple):
     is_unsent: bool = False
     """This snapshot ends the turn of a message that did not go out."""
     awaits_close: bool = False
-    """The status changes when the fold says so, and not at [DONE] or an `error` chunk."""
+    """The status changes when the reader says so, and not at [DONE] or an `error` chunk."""
 
 
 _FRESH = Progress()
@@ -262,7 +262,7 @@ def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
 
 
 def unanswered(snapshot: ChatSnapshot) -> ChatSnapshot:
-    """`snapshot` for a sender who must not take the reply to another message for their own."""
+    """`snapshot` with no `reply`, for the sender of a queued message that did not go out."""
     return assemble(snapshot._head, snapshot._progress._replace(is_unsent=True), snapshot._reply)
 
 

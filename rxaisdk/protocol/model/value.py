@@ -70,14 +70,17 @@ class Value:
         return state[name] if name in state else getattr(self, name)
 
     def _set_fields(self) -> dict[str, Any]:
-        pairs = ((field, self._field(field.name)) for field in self.__attrs_attrs__)
+        """The compared fields that differ from their defaults."""
+        pairs = ((field, self._field(field.name)) for field in self.__attrs_attrs__ if field.eq)
         return {field.name: item for field, item in pairs if item != field.default}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Value) or type(other) is not type(self):
             return NotImplemented
         return self is other or all(
-            self._field(field.name) == other._field(field.name) for field in self.__attrs_attrs__
+            self._field(field.name) == other._field(field.name)
+            for field in self.__attrs_attrs__
+            if field.eq
         )
 
     def __hash__(self) -> int:
@@ -110,7 +113,7 @@ def fast_evolve(original: V, **fields: Any) -> V:
 
 
 def deep_freeze(item: Any) -> Any:
-    """A user's value, safe to keep: a deep copy, for one, has JSON that can still change."""
+    """`item` with all its JSON read-only. A value from `copy.deepcopy` has plain JSON in it."""
     if isinstance(item, Value):
         state = item.__dict__
         kept = {name: v if type(v) is str else deep_freeze(v) for name, v in state.items()}

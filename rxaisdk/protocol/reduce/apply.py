@@ -19,8 +19,8 @@ from ..model.events import (
 )
 from ..model.json_values import copy_json, deep_merge, freeze, same_json
 from ..model.parts import ToolState
-from ..model.revision import Revision
 from ..model.snapshot import ChatSnapshot, ChatStatus, assemble, with_head, with_progress
+from ..model.streaming import Revision
 from ..model.tolerance import tolerate
 from . import part_rules
 from .draft import PART_RULES, Draft, RuleTable
@@ -155,7 +155,7 @@ def _reset(snapshot: ChatSnapshot, event: ResetStepEvent, merge: MergeMetadata) 
     if snapshot._progress.failure:
         return snapshot
     reset = apply_rule(snapshot, part_rules.reset_step, event)
-    # Always a new snapshot, which takes the draft along: it has changed even if no part has.
+    # The draft has changed even if no part has, so it must move on to a new snapshot.
     closed = with_progress(reset, first_open=len(draft_of(reset).parts))
     return closed if reset is snapshot else with_head(closed, status=_STREAMING, error=None)
 

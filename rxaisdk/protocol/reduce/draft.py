@@ -7,7 +7,6 @@ makes. To go on from an older snapshot, a new draft is built from that one's mes
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
-from ..model.messages import UIMessage
 from ..model.parts import (
     DataUIPart,
     ReasoningUIPart,
@@ -17,8 +16,8 @@ from ..model.parts import (
     ToolUIPart,
     UIPart,
 )
-from ..model.revision import HEAD, Revision
 from ..model.snapshot import is_asking
+from ..model.streaming import HEAD, Revision
 from ..model.value import fast_evolve
 
 R = TypeVar("R", bound=Callable[..., Any])
@@ -39,7 +38,10 @@ PART_RULES = RuleTable()
 
 
 class Draft:
-    """Each change ends in `record`, which makes the next revision."""
+    """The reply's parts in a list, with indexes to find them by.
+
+    Each change moves `tip` on to a new revision, which the next snapshot takes.
+    """
 
     def __init__(self, revision: Revision, first_open: int) -> None:
         self.tip = revision
@@ -58,7 +60,6 @@ class Draft:
         self.others: dict[int, Draft] = {}
         """By their place in the transcript, drafts of the other messages that were searched."""
         self._approvals: dict[str, list[int]] = {}
-        self._chain = 0
         for index, part in enumerate(self.parts):
             self._index(index, part, may_be_open=index >= first_open)
         self.started_inputs = {
@@ -81,24 +82,7 @@ class Draft:
             self.record(index, part, 0)
 
     def record(self, index: int, edit: Any, count: int) -> None:
-        tip = self.tip
-        base: Revision | UIMessage
-        if tip.built is not None:
-            base, self._chain = tip.built, 0
-        elif tip.index == index != HEAD and tip.edit is not None:
-            base = tip.base  # This edit hides the last, so a run of deltas makes no chain.
-        elif self._chain > len(self.parts) + 32:
-            # Build now and then, so that replaced parts are let go and reading stays cheap.
-            base, self._chain = tip.message(), 0
-        else:
-            base = tip
-            self._chain += 1
-        tip = self.tip = Revision()
-        tip.base = base
-        tip.index = index
-        tip.edit = edit
-        tip.count = count
-        tip.built = None
+        self.tip = self.tip.edited(index, edit, count, len(self.parts))
 
     def append(self, part: UIPart) -> int:
         index = len(self.parts)
@@ -131,7 +115,7 @@ class Draft:
 
     def latest_approval(self, approval_id: str) -> int | None:
         for index in sorted(self._approvals.get(approval_id, ()), reverse=True):
-            # The index is never pruned, so the part may be gone or have another approval by now.
+            # Entries are never removed, so the part may be gone, or have another approval by now.
             approval = index < len(self.parts) and getattr(self.parts[index], "approval", None)
             if approval and approval.id == approval_id:
                 return index

@@ -19,7 +19,7 @@ from ..model.events import (
 )
 from ..model.json_values import freeze, same_json
 from ..model.parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
-from ..model.streaming_parts import finalized, streaming
+from ..model.streaming import finalized, streaming
 from ..model.tolerance import tolerate
 from ..model.value import NO_EXTRA, build, fast_evolve
 from .draft import PART_RULES, Draft
@@ -49,7 +49,7 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
             draft.put(index, streaming(draft.parts[index], "text", errors="replace"))
             pieces = draft.pieces[index]
         pieces.append(delta)
-        draft.record(index, draft.parts[index], len(pieces))
+        draft.tip = draft.tip.edited(index, draft.parts[index], len(pieces), len(draft.parts))
 
 
 @PART_RULES.add

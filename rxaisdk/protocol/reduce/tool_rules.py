@@ -18,7 +18,7 @@ from ..model.events import (
 )
 from ..model.json_values import freeze
 from ..model.parts import ToolApproval, ToolState, ToolUIPart
-from ..model.streaming_parts import finalized, streaming
+from ..model.streaming import finalized, streaming
 from ..model.tolerance import tolerate
 from ..model.value import NO_EXTRA, build, fast_evolve
 from .draft import PART_RULES, Draft

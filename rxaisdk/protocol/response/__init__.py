@@ -1,1 +1,1 @@
-"""The one fold that reads a response."""
+"""The one reader of responses."""

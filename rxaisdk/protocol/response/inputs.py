@@ -1,4 +1,4 @@
-"""What goes into the fold beside the events, and the rules that it reads by."""
+"""What a `ResponseReader` takes beside the events, and the options that it reads by."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class ReadOptions(NamedTuple):
     merge_metadata: MergeMetadata = deep_merge
     limits: Limits = DEFAULT_LIMITS
     skips_unknown_calls: bool = False
-    """For `check`, which goes on to find the next fault."""
+    """Whether to go on after a chunk for a call that is not known, as `check` does."""
 
 
 class Posted(NamedTuple):
@@ -43,7 +43,7 @@ class Resumed(NamedTuple):
 
 
 class Opened(NamedTuple):
-    """The head has come. One that is not known has no headers."""
+    """The status and the headers have come. `headers` is None if a file does not have them."""
 
     status_code: int = 200
     headers: Mapping[str, str] | None = None
@@ -53,8 +53,7 @@ class Closed(NamedTuple):
     """Nothing more will come. With no `cause`, the body has ended properly."""
 
     cause: ChatError | None = None
-    body: bytes = b""
-    """The start of the body, if the status says that it is no stream."""
+    """For a status other than 2xx, it is the `ChatHttpError` with the start of the body."""
 
 
 Input = Posted | Resumed | Opened | UIStreamEvent | Closed

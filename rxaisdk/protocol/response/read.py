@@ -8,31 +8,10 @@ from ..model.limits import DEFAULT_LIMITS, Limits
 from ..model.messages import UIMessage, as_messages
 from ..model.snapshot import ChatSnapshot, reply_of
 from ..reduce.apply import MergeMetadata
-from ..wire.sse import Item, as_reads
-from .decoder import Decoder
-from .inputs import Closed, Input, Opened, Posted, ReadOptions
-from .reader import ReadStage, ResponseReader
-
-
-class SingleResponse:
-    """The fold and its snapshot, for a reader of one response that has no other state."""
-
-    def __init__(
-        self, posted: Posted, read_options: ReadOptions, *, awaits_close: bool = True
-    ) -> None:
-        self.reader = ResponseReader(read_options, awaits_close=awaits_close)
-        self.snapshot, _ = self.reader.step(ChatSnapshot(), posted)
-
-    def step(self, item: Input) -> None:
-        self.snapshot, _ = self.reader.step(self.snapshot, item)
-
-    def close(self, closed: Closed) -> ChatError | None:
-        """End the response. Return its error, with the partial message, or None if it is clean."""
-        self.step(closed)
-        self.snapshot = self.reader.conclude(self.snapshot)
-        if error := self.snapshot.error:
-            error.partial_message = reply_of(self.snapshot)
-        return error
+from ..wire.sse import EventParser, Item, LineSplitter, as_reads
+from .inputs import Closed, Input, Posted, ReadOptions
+from .reader import ResponseReader, open_reader
+from .state import ReadStage
 
 
 def read_message(
@@ -55,20 +34,33 @@ def read_message(
     Raises:
         ChatError: The stream is broken or has failed. `partial_message` is what had arrived.
     """
-    read_options = ReadOptions(require_finish=require_finish, merge_metadata=merge_metadata)
-    reading, cause = SingleResponse(Posted(as_messages(messages)), read_options), None
-    reading.step(Opened())
-    decoder = Decoder(reading.step, limits)
+    options = ReadOptions(require_finish=require_finish, merge_metadata=merge_metadata)
+    reader = open_reader(Posted(as_messages(messages)), options)
+
+    def read(item: Input) -> None:
+        nonlocal reader
+        reader = reader.step(item)
+
+    parser = EventParser(read, lambda error: read(Closed(error)), limits)
+    lines, cause = LineSplitter(parser.feed, parser.close, limits), None
     try:
         for data in as_reads(body):
-            decoder.feed(data)
-            if decoder.is_over or reading.reader.stage is ReadStage.CLOSED:
+            lines.feed(data)
+            if reader.state.stage is ReadStage.CLOSED:
                 break
     except ChatError as error:
         cause = error
     except (ConnectionError, TimeoutError) as error:  # From an iterable that reads a socket.
         cause = ChatConnectionError(f"the connection was lost ({type(error).__name__})")
         cause.__cause__ = error
-    if failure := reading.close(decoder.close(cause)):
-        raise failure
-    return reply_of(reading.snapshot)
+    lines.close()
+    parser.close(cause)
+    return reply_of(final_snapshot(reader).raise_for_error())
+
+
+def final_snapshot(reader: ResponseReader, cause: ChatError | None = None) -> ChatSnapshot:
+    """Close a response that no other attempt follows. An error gets its `partial_message`."""
+    snapshot = reader.step(Closed(cause)).concluded()
+    if snapshot.error:
+        snapshot.error.partial_message = reply_of(snapshot)
+    return snapshot

@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from ..._util.text import excerpt
 from ..model.errors import ChatHttpError, ChatProtocolError
-from .addresses import without_url_secrets
+from .error_text import without_url_secrets
 
 EVENT_STREAM = "text/event-stream"
 PROTOCOL_HEADER = "x-vercel-ai-ui-message-stream"

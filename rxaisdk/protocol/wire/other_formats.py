@@ -37,11 +37,12 @@ def no_events_error(first_line: str) -> ChatProtocolError:
     )
 
 
-def describe_foreign_chunk(chunk: Any) -> str:
-    shown = excerpt(dumps(chunk))
+def foreign_chunk_error(chunk: Any) -> ChatProtocolError:
+    problem = "the chunk is not an object with a string `type`"
     if isinstance(chunk, dict) and "choices" in chunk:
-        return f"the response has OpenAI chunks, not UI message chunks: {shown}"
-    return f"the chunk is not an object with a string `type`: {shown}"
+        problem = "the response has OpenAI chunks, not UI message chunks"
+    fix = 'Send objects such as {"type": "text-delta", ...}.'
+    return ChatProtocolError(f"{problem}: {excerpt(dumps(chunk))}", fix=fix)
 
 
 def refuse_provider_stream(first_type: str, data: str) -> None:

@@ -4,18 +4,22 @@ import codecs
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from jiter import from_json
+
 from ..._util.text import excerpt
-from ..model.codec import WireValue
+from ..model.codec import WireValue, invalid
 from ..model.errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
-from ..model.events import DoneEvent, UIStreamEvent, UnknownStreamEvent
+from ..model.events import DoneEvent, ResponseInfo, UIStreamEvent
 from ..model.json_text import loads
 from ..model.json_values import dumps
 from ..model.limits import Limits
+from ..model.snapshot import ChatSnapshot
 from ..model.tolerance import tolerate
-from .chunks import read_event
-from .other_formats import no_events_error, recognise, refuse_provider_stream
+from .chunks import EVENT_READERS
+from .other_formats import foreign_chunk_error, no_events_error, recognise, refuse_provider_stream
 
-Fail = Callable[[ChatError], None]
+Fail = Callable[[Any], None]
+OnChunk = Callable[[int, str], None]
 Item = UIStreamEvent | Mapping[str, Any] | bytes
 
 DONE = b"data: [DONE]\n\n"
@@ -38,20 +42,38 @@ def encode_item(item: Item) -> bytes:
     return encode_event(item)
 
 
+def lacks_done(last: Item) -> bool:
+    """Whether to add [DONE] after the `last` item. Bytes are taken to be a whole body."""
+    return not isinstance(last, (bytes, bytearray)) and encode_item(last) != DONE
+
+
+def require_chunks(items: object) -> None:
+    """Refuse what can be iterated, but would give letters or keys."""
+    if isinstance(items, (str, Mapping)):
+        hint = "response.content, not response.text" if isinstance(items, str) else "a list of them"
+        raise TypeError(f"expected bytes or chunks: pass {hint}")
+
+
 def as_reads(body: bytes | Iterable[Item]) -> Iterator[bytes]:
     """A body as bytes. After chunks or events comes the [DONE] that a server would add."""
-    if isinstance(body, (str, Mapping)):
-        hint = "response.content, not response.text" if isinstance(body, str) else "a list of them"
-        raise TypeError(f"expected bytes or chunks: pass {hint}")
+    require_chunks(body)
     item: Item = b""
     for item in [body] if isinstance(body, (bytes, bytearray)) else body:
         yield encode_item(item)
-    if not isinstance(item, (bytes, bytearray)) and encode_item(item) != DONE:
+    if lacks_done(item):
         yield DONE
 
 
 def frame(data: str) -> bytes:
     return f"data: {data}\n\n".encode()
+
+
+def wrong_kind(value: object, wanted: str) -> TypeError:
+    """The error of an operator that is given `value`, and takes `wanted`."""
+    hint = ""
+    if isinstance(value, ChatSnapshot):
+        hint = ": pipe `chat.events` or `turn.events`, not `snapshots` or `chat.turn()`"
+    return TypeError(f"this operator takes {wanted}, and got a {type(value).__name__}{hint}")
 
 
 def _event_too_large(limit: int) -> ChatLimitError:
@@ -70,9 +92,12 @@ class LineSplitter:
         self._pending = bytearray()
         self._at_start = True
         self._after_cr = False
-        self._is_between = False  # Between lines, with none of the three above to attend to.
+        # True when a read starts a new line, and none of the three above needs attention.
+        self._is_between = False
 
     def feed(self, data: bytes) -> None:
+        if type(data) is not bytes and not isinstance(data, (bytes, bytearray)):
+            return self._fail(wrong_kind(data, "bytes"))
         size = len(data)
         if size > self._room or size > self._max_line:
             return self._feed_in_pieces(data)
@@ -121,14 +146,23 @@ class LineSplitter:
 
 
 class EventParser:
-    """Calls `emit` with each event that the lines spell, and `fail` for each bad one."""
+    """Calls `emit` with each event that the lines spell, and `fail` for each bad one.
 
-    def __init__(self, emit: Callable[[UIStreamEvent], None], fail: Fail, limits: Limits) -> None:
+    `response` and `on_chunk` are as for the operator `parse_events`.
+    """
+
+    def __init__(
+        self,
+        emit: Callable[[UIStreamEvent], None],
+        fail: Fail,
+        limits: Limits,
+        response: ResponseInfo | None = None,
+        on_chunk: OnChunk | None = None,
+    ) -> None:
         self.count = 0
         """Events so far, bad ones included."""
-        self.text = ""
-        """The data of the latest event."""
         self.emit = emit
+        self._response, self._on_chunk = response, on_chunk
         self._fail = fail
         self._limits = limits
         self._max_depth = limits.max_depth
@@ -152,25 +186,51 @@ class EventParser:
                     data, self._more = "\n".join([data, *self._more]), []
                 self._data = None
                 self.count += 1
-                self.text = data
+                if self._on_chunk:
+                    self._on_chunk(self.count, data)
                 try:
-                    is_done = data == "[DONE]"
-                    event = DoneEvent() if is_done else read_event(loads(data, self._max_depth))
-                    if type(event) is UnknownStreamEvent and self.count == 1:
-                        refuse_provider_stream(event.type, data)
+                    # Short text cannot be nested too deeply, so it needs none of `loads`' checks.
+                    is_short = len(data) <= self._max_depth
+                    chunk = from_json(data.encode(), allow_inf_nan=False) if is_short else None
+                except ValueError:
+                    chunk = None
+                if chunk is None and self._read_marker(data):
+                    continue
+                try:
+                    if chunk is None:
+                        chunk = self._parse(data)
+                    kind = chunk.pop("type", None) if type(chunk) is dict else None
+                    if type(kind) is not str:
+                        raise foreign_chunk_error(chunk)
+                    event = EVENT_READERS[kind](chunk)
+                    if self.count == 1:
+                        refuse_provider_stream(kind, data)
                 except ValueError as error:
-                    self._read_non_json(data, str(error))
+                    self._fail(
+                        invalid(f"{excerpt(str(kind), 40)} chunk", error).at_event(self.count)
+                    )
                 except ChatError as error:
                     self._fail(error.at_event(self.count))
                 else:
+                    event.__dict__["response"] = self._response
                     self.emit(event)
 
-    def close(self) -> None:
-        """A last event counts if it is whole, though it lacks its blank line."""
+    def close(self, cause: Exception | None = None) -> None:
+        """End the stream. `cause` is what broke it, if anything did, and goes to `fail`.
+
+        A last event counts if it is whole, though it lacks its blank line.
+        """
+        if isinstance(cause, ChatLimitError):
+            return self._fail(cause.at_event(self.count + 1))
+        fail = self._fail
+        if cause:  # A broken connection explains an event that was cut short.
+            self._fail = lambda _: None
         if self._data is None and self._stray and not self.count:
             self._fail(no_events_error(self._stray))
         self._at_end = True
         self.feed([""])
+        if cause:
+            fail(cause)
 
     def _read_field(self, line: str) -> None:
         name, _, content = line.partition(":")
@@ -189,7 +249,7 @@ class EventParser:
             return
         if not self._more:
             self._size = len(first.encode(errors="replace"))
-            # Said now, not at the blank line, which such a server never sends.
+            # Report it now, because a server with this fault never sends the blank line.
             if content.startswith(("{", "[DONE]")) and self._is_whole(first):
                 self.feed([""])
                 self._data = content
@@ -212,22 +272,28 @@ class EventParser:
             return False
         return True
 
-    def _read_non_json(self, data: str, problem: str) -> None:
-        if data.strip() == DoneEvent.type:
-            tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
-            return self.emit(DoneEvent())
-        if not data.strip():
-            if not self._at_end:
-                tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")
-            return
+    def _read_marker(self, data: str) -> bool:
+        """Deal with [DONE], and with an event that has no data. Return False for any other."""
+        stripped = data.strip()
+        if stripped == DoneEvent.type:
+            if data != stripped:
+                tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
+            self.emit(DoneEvent(response=self._response))
+        elif not (stripped or self._at_end):
+            tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")
+        return stripped in ("", DoneEvent.type)
+
+    def _parse(self, data: str) -> Any:
+        try:
+            return loads(data, self._max_depth)
+        except ValueError as error:
+            problem = str(error)
         if self._at_end:
-            error: ChatError = TruncatedStreamError(
+            raise TruncatedStreamError(
                 f"the stream ended in the middle of this event: {excerpt(data)}",
                 fix="Look for a crash or a timeout in the server or a proxy.",
             )
-        else:
-            error = ChatProtocolError(
-                f"the data is not JSON ({excerpt(problem, 60)}): {excerpt(data)}",
-                fix="Serialize each chunk with a JSON library.",
-            )
-        self._fail(error.at_event(self.count))
+        raise ChatProtocolError(
+            f"the data is not JSON ({excerpt(problem, 60)}): {excerpt(data)}",
+            fix="Serialize each chunk with a JSON library.",
+        )

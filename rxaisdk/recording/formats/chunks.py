@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._util.text import excerpt
-from ...protocol import ChatError, DoneEvent, UnknownStreamEvent
-from ...protocol.internal import dumps, frame, read_event
+from ...protocol import DoneEvent
+from ...protocol.internal import dumps, frame, is_chunk_type
 from ..exchange import Exchange, RecordingError, unsupported_file
 from .source import BLOCK, JsonStream, Source, reporting_damage
 
@@ -56,12 +56,8 @@ def _wrapped(fixture: dict[str, Any]) -> list[Any] | None:
 
 
 def _is_known(chunk: Any) -> bool:
-    if type(chunk) is not dict or type(chunk.get("type")) is not str:
-        return False
-    try:
-        return not isinstance(read_event(dict(chunk)), UnknownStreamEvent)
-    except ChatError:  # Its type is known, and its fields are wrong.
-        return True
+    kind = chunk.get("type") if type(chunk) is dict else None
+    return type(kind) is str and is_chunk_type(kind)
 
 
 def _other_json(first: Any) -> RecordingError:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from ...chat import ChatRequest
-from ...chat.transport import Trigger, lacks_history
+from ...chat.request import Trigger
 from ...protocol import ChatError, TextUIPart, ToolState, ToolUIPart, UIMessage, read_message
 from ...protocol.internal import before_message, dumps, ending_with, read_stored_message
 from ..exchange import Exchange, RecordingError, chunk_type_pattern
@@ -91,12 +91,12 @@ def _read(item: Any) -> UIMessage:
 def with_posted_bodies(exchanges: list[Exchange]) -> Loaded:
     """Add the posted bodies in those chats where a page has posted a last message alone."""
     requests = filter(None, (exchange.request for exchange in exchanges))
-    chats = {request.conversation_id for request in requests if lacks_history(request)}
+    chats = {request.conversation_id for request in requests if request.lacks_history}
 
     def posted(request: ChatRequest | None) -> PostedBody | None:
         if request is None or request.conversation_id not in chats:
             return None
-        whole = None if lacks_history(request) else request.messages
+        whole = None if request.lacks_history else request.messages
         last = request.messages[0] if whole is None else None
         return PostedBody(request.conversation_id, whole, last, request.trigger, request.message_id)
 

@@ -1,13 +1,12 @@
 """The frames that answer one request on a WebSocket."""
 
-import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Self
 
 from ..._http.masking import Secrets
+from ..._util.inbox import Inbox
 from ..._util.text import excerpt
 from ...protocol import AiStreamError, ChatError, ChatLimitError, ChatProtocolError, DoneEvent
 from ...protocol.internal import dumps, encode_event, frame, loads
@@ -30,7 +29,7 @@ def parse_frame(data: str | bytes, mask: Callable[[str], str]) -> dict[str, Any]
 
 
 class FrameStream:
-    """The frames of one request, as SSE bytes: so they take the same pipeline as any response."""
+    """The frames of one request as SSE bytes, which then take the same pipeline as any response."""
 
     def __init__(
         self, secrets: Secrets, idle: IdleTimer, on_close: Callable[[], Awaitable[None]]
@@ -40,31 +39,29 @@ class FrameStream:
         """The server has ended it, so it needs no abort."""
         self._idle = idle
         self._on_close: Callable[[], Awaitable[None]] | None = on_close
-        self._pending: deque[bytearray] = deque()
+        self._inbox: Inbox[bytearray] = Inbox()
         self._unread = 0
-        self._error: ChatError | None = None
         self._sequence = -1
-        self._started = False
-        self._news = asyncio.Event()
 
     def on_frame(self, message: dict[str, Any]) -> None:
-        if self.is_over or self._error:
+        if self._inbox.has_ended:
             return
         match message.get("type"):
             case "chunk":
                 self._on_chunk(message)
             case "start":
-                self._started = True
+                self._add(b"")
             case "end":
                 self._add(encode_event(DoneEvent()))
-                self.is_over = self._started = True
+                self.is_over = True
             case "no-active":
                 self.is_over = True
             case "error":
                 self.is_over = True
                 text = str(message.get("errorText") or "the server failed")
                 self.fail(AiStreamError(self.secrets.mask_text(text)))
-        self._news.set()
+        if self.is_over:
+            self._inbox.end()
 
     def _on_chunk(self, message: dict[str, Any]) -> None:
         sequence, expected = message.get("sequence"), self._sequence + 1
@@ -80,37 +77,35 @@ class FrameStream:
             if not isinstance(chunk, dict) or chunk.get("type", "error") == "error":
                 data = self.secrets.mask_strings(data)
             self._add(data)
-            self._sequence, self._started = sequence, True
+            self._sequence = sequence
 
     def _add(self, data: bytes) -> None:
-        if self._pending and len(self._pending[-1]) < _READ_BYTES:
-            self._pending[-1] += data
+        pending = self._inbox.values
+        if pending and len(pending[-1]) < _READ_BYTES:
+            pending[-1] += data
         else:
-            self._pending.append(bytearray(data))
+            self._inbox.put(bytearray(data))
         self._unread += len(data)
 
     def fail(self, error: ChatError) -> None:
-        self._error = self._error or error
-        self._news.set()
+        self._inbox.end(error)
 
     async def is_active(self) -> bool:
         """For a resume: whether the server has a stream for it."""
-        while not (self._started or self.is_over or self._error):
-            await self._wait()
-        if self._error and not self._started:
-            raise self._error
-        return self._started
+        await self._wait()
+        if self._inbox.error and not self._inbox.values:
+            raise self._inbox.error
+        return bool(self._inbox.values)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:
-        while not self._pending:
-            if self.is_over or self._error:
-                await self.aclose()
-                raise self._error or StopAsyncIteration
-            await self._wait()
-        data = bytes(self._pending.popleft())
+        await self._wait()
+        if not self._inbox.values:
+            await self.aclose()
+            raise self._inbox.error or StopAsyncIteration
+        data = bytes(self._inbox.values.popleft())
         self._unread -= len(data)
         return data
 
@@ -121,9 +116,8 @@ class FrameStream:
             await on_close()
 
     async def _wait(self) -> None:
-        self._news.clear()
         self._idle.waiting_since = monotonic()
         try:
-            await self._news.wait()
+            await self._inbox.ready()
         finally:
             self._idle.waiting_since = None

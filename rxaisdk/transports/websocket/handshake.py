@@ -13,9 +13,10 @@ from ..._http.cookies import Cookies
 from ..._http.endpoint import Endpoint
 from ..._http.masking import MaskedBody, Secrets
 from ..._http.options import HeaderSource, Resolvable, resolve, user_headers
-from ..._http.route import error_body
+from ...chat import ChatResponse
+from ...chat.body import read_http_error
 from ...protocol import ChatConnectionError, ChatProtocolError
-from ...protocol.internal import UnreachableError, http_error
+from ...protocol.internal import UnreachableError
 from ..network import MAX_HEADER_BYTES, NETWORK_ERRORS, connect_timed_out, failure, new_session
 
 CLOSE_SECONDS = 2.0
@@ -105,11 +106,11 @@ class Handshake:
         try:
             if response.status < 300:
                 raise ChatProtocolError(f"{self._options.endpoint} does not accept WebSockets")
-            body = await error_body(MaskedBody(reads, secrets) if secrets.texts else reads)
+            body = MaskedBody(reads, secrets) if secrets.texts else reads
+            headers = {name: secrets.mask_text(text) for name, text in response.headers.items()}
+            raise await read_http_error(ChatResponse(response.status, headers, body))
         finally:
             response.close()
-        headers = {name.lower(): secrets.mask_text(text) for name, text in response.headers.items()}
-        raise http_error(response.status, headers, body)
 
 
 def _with_params(url: URL, params: Mapping[str, str]) -> URL:

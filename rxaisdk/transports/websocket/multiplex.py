@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 
 from ..._http.masking import Secrets
+from ..._util.loops import notice_closed_sockets
 from ..._util.text import excerpt
 from ...protocol import ChatConnectionError, ChatError, ChatLimitError, ChatProtocolError
 from ...protocol.internal import dumps
@@ -18,7 +19,7 @@ from ..network import NETWORK_ERRORS, abort, reason, silence
 from .frames import FrameStream, parse_frame
 from .handshake import CLOSE_SECONDS, Handshake, OpenedSocket, SocketOptions
 
-# In a burst `receive` never pauses, so the reader does, after about 250 frames or 256 KB of them.
+# In a burst `receive` never waits, so we yield to the loop after about 250 frames or 256 KB.
 _WORK_PER_TURN, _WORK_PER_FRAME = 256_000, 1000
 # Closes that say the client is at fault, so that trying again cannot help. By custom, 4001 and
 # 4003 refuse credentials, and 44xx mirrors HTTP.
@@ -37,13 +38,12 @@ class Multiplexer:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def connection(self) -> "Connection":
-        for _ in range(3):  # Let the reader notice a close that came while the loop was blocked.
-            await asyncio.sleep(0)
+        await notice_closed_sockets()
         if self._connection and self._connection.takes_requests:
             return self._connection
         if self._connecting is None or self._connecting.done():
             self._connecting = self._spawn(self._connect())
-        # All who wait share one attempt, and a stop of one leaves it to the others.
+        # All callers share one attempt, so stopping one of them must not cancel it.
         outcome = await asyncio.shield(self._connecting)
         if isinstance(outcome, ChatError):
             raise _own_copy(outcome)
@@ -119,7 +119,7 @@ class Connection:
         self._streams[request_id] = stream
         if self._error:
             stream.fail(_own_copy(self._error))
-        else:  # In a task, so that a full socket holds up neither a stop nor a timeout.
+        else:  # Send in a task, so that a full socket holds up neither a stop nor a timeout.
             self._spawn(self._send(text))
         return stream
 
@@ -200,7 +200,7 @@ class Connection:
 
 
 def _own_copy(error: ChatError) -> ChatError:
-    """Each chat adds its own event number."""
+    """A copy for one chat, since each chat adds its own event number to the error."""
     own = copy.copy(error)
     own.__cause__ = error.__cause__
     return own

@@ -10,16 +10,14 @@ from ..._http.endpoint import Endpoint
 from ..._http.options import (
     BodySource,
     HeaderSource,
+    RequestBody,
     Resolvable,
     as_fields,
-    merged_fields,
-    replaces_body,
-    resolve,
     user_headers,
 )
 from ..._http.per_loop import PerLoopTransport
 from ...chat import ChatRequest, ChatResponse
-from ...chat.transport import default_body, joined_fields
+from ...chat.request import default_body, joined_fields
 from ...protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS
 from ..network import tls_option
 from .frames import FrameStream
@@ -68,9 +66,8 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
     ) -> None:
         super().__init__()
         self._headers = headers
-        self._body = body
-        self._replaces_body = replaces_body(body, if_optional=False)
-        if heartbeat and idle_timeout:  # So that a dead socket is gone before a request gives up.
+        self._body = RequestBody(body)
+        if heartbeat and idle_timeout:  # A dead socket must be noticed before a request times out.
             heartbeat = min(heartbeat, idle_timeout / 2)
         self._options = SocketOptions(
             Endpoint(url, ("ws", "wss", "http", "https")),
@@ -108,13 +105,10 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
         return Multiplexer(self._options)
 
     async def _request(self, frame: dict[str, Any], request: ChatRequest) -> FrameStream:
-        if self._replaces_body:
-            body = dict(as_fields(await resolve(self._body, "body", request)))
-            messages = body.pop("messages", None)
-            if messages is not None and "messages" in frame:
-                frame["messages"] = messages
-        else:
-            body = joined_fields(request, await merged_fields(self._body))
+        body = dict(as_fields(await self._body.build(request, joined_fields)))
+        messages = body.pop("messages", None) if self._body.is_replaced else None
+        if messages is not None and "messages" in frame:
+            frame["messages"] = messages
         frame |= {
             "requestId": os.urandom(12).hex(),
             "id": request.conversation_id,

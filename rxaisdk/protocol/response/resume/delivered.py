@@ -1,15 +1,15 @@
-"""What subscribers have had of a response, in brief, so that a replay brings nothing twice."""
+"""A brief record of what subscribers have had, so that a replay delivers nothing twice."""
 
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...model.events import (
+    EVENT_TYPES,
     AppendPartEvent,
     DataEvent,
-    DoneEvent,
     MessageMetadataEvent,
     ReasoningDeltaEvent,
     StartEvent,
@@ -26,83 +26,139 @@ _DELTA_FIELDS: dict[type, tuple[str, str]] = {
     ReasoningDeltaEvent: ("id", "delta"),
     ToolInputDeltaEvent: ("tool_call_id", "input_text_delta"),
 }
-_id_and_text = {kind: attrgetter(*fields) for kind, fields in _DELTA_FIELDS.items()}.get
 
 
 def _digest(data: Any) -> Hashable:
     try:
-        return hash(tuple(data.values()))  # Most are flat objects, and this is quick.
+        return hash(tuple(data.values()))  # Most data is a flat object, for which this is quick.
     except (AttributeError, TypeError):
         return repr(data)
 
 
-_TELLING: dict[type, Callable[[Any], Hashable]] = {
+_IDENTITY: dict[type, Callable[[Any], Hashable]] = {
     DataEvent: lambda event: (event.name, event.id, _digest(event.data)),
     ToolOutputAvailableEvent: lambda e: (e.tool_call_id, e.preliminary and _digest(e.output)),
     MessageMetadataEvent: lambda event: _digest(event.message_metadata),
     AppendPartEvent: attrgetter("part"),
-    StartEvent: type,  # With or without its id.
+    StartEvent: type,  # A replay may add the message's id, or leave it out.
 }
-"""What tells an event from others of its type, where the strings that its hash covers do not."""
+"""What tells an event from others of its type, where its own hash does not."""
 
 
-def _mark(event: UIStreamEvent) -> int:
-    telling = _TELLING.get(type(event))
-    return hash(telling(event) if telling else event)
+def _type_and_hash(event: UIStreamEvent) -> tuple[type, int]:
+    identity = _IDENTITY.get(type(event))
+    return type(event), hash(identity(event) if identity else event)
 
 
-class DeliveredEvents:
-    """One request's events. Deltas count by length: a replay may cut text in other places."""
+LOG_ENTRY: dict[type, Callable[[Any], tuple[Any, Any]]] = {
+    **dict.fromkeys(EVENT_TYPES, _type_and_hash),
+    **{kind: attrgetter(*fields) for kind, fields in _DELTA_FIELDS.items()},
+}
+"""By an event's type, what gives its entry: a delta's id and text, or else its type and hash."""
 
-    def __init__(self, base: UIMessage | None) -> None:
-        self.base = base
-        """The reply as it stood when the request went out. None if another process sent it."""
-        self.count = 0
-        self.first: UIStreamEvent | None = None
-        self.start: StartEvent | None = None
-        self.kinds: set[type] = set()
-        """The types of event, apart from deltas."""
-        self.characters: defaultdict[str, int] = defaultdict(int)
-        self.marks = array("q")
 
-    def add(self, event: UIStreamEvent) -> None:
-        if not self.count:
-            self.first = event
-        self.count += 1
-        if read := _id_and_text(type(event)):
-            id, text = read(event)
-            if text:
-                self.characters[id] += len(text)
-                return
-        self.marks.append(_mark(event))
-        self.kinds.add(type(event))
-        if type(event) is StartEvent and not (self.start and self.start.message_id):
-            self.start = event
+class DeliveredEvents(NamedTuple):
+    """One request's events. Deltas count by length, since a replay may cut text in other places."""
+
+    base: UIMessage | None
+    """The reply as it stood when the request went out. None if another process sent it."""
+    first: UIStreamEvent | None = None
+    start: StartEvent | None = None
+    total: int = 0
+    characters: Mapping[str, int] = {}
+    """By the id that the deltas had."""
+    hashes: Sequence[int] = ()
+    """Of the events other than deltas."""
+    types: Mapping[type, int] = {}
+    """How many of those there were of each type."""
+
+    def with_entries(self, entries: list[Any]) -> "DeliveredEvents":
+        """With more events, as the two items of each one's `LOG_ENTRY` in one flat list."""
+        characters, hashes, types = dict(self.characters), array("q", self.hashes), dict(self.types)
+        items = iter(entries)
+        for key, detail in zip(items, items, strict=True):
+            if type(key) is not str:
+                hashes.append(detail)
+                types[key] = types.get(key, 0) + 1
+            elif detail:
+                characters[key] = characters.get(key, 0) + len(detail)
+            else:  # An empty delta has no length to be counted by.
+                hashes.append(hash(key))
+        total = self.total + len(entries) // 2
+        return DeliveredEvents(self.base, self.first, self.start, total, characters, hashes, types)
+
+
+class DeliveryLog:
+    """The `DeliveredEvents` of each request for one reply, while a step of the reader edits them.
+
+    To keep a token cheap, an event only adds its entry to `entries`. They are summed up when a
+    response ends. Each version of the reader shares that list, and knows how much of it is its own.
+    """
+
+    __slots__ = ("count_before", "entries", "responses")
+
+    def __init__(
+        self, responses: tuple[DeliveredEvents, ...], entries: list[Any], count_before: int = 0
+    ) -> None:
+        self.responses, self.entries = responses, entries
+        self.count_before = count_before
+        """How many of the last request's events had come before its latest resume."""
+
+    def branch(self, size: int) -> "DeliveryLog":
+        """A copy to edit, of the log as it stood when `entries` had `size` items."""
+        entries = self.entries if 0 < size == len(self.entries) else self.entries[:size]
+        return DeliveryLog(self.responses, entries, self.count_before)
 
     @property
-    def chunk_count(self) -> int:
-        """The events that the server counts: [DONE] is none of them."""
-        return self.count - (self.marks.count(_mark(DoneEvent())) if DoneEvent in self.kinds else 0)
+    def count(self) -> int:
+        """How many events the last request has brought."""
+        return self.responses[-1].total + len(self.entries) // 2
+
+    def add(self, event: UIStreamEvent) -> None:
+        last = self.responses[-1]
+        if last.first is None:
+            last = last._replace(first=event)
+        if type(event) is StartEvent and not (last.start and last.start.message_id):
+            last = last._replace(start=event)
+        if last is not self.responses[-1]:
+            self.responses = (*self.responses[:-1], last)
+        self.entries += LOG_ENTRY[type(event)](event)
+
+    def sum_up(self) -> tuple[DeliveredEvents, ...]:
+        if self.entries:
+            *earlier, last = self.responses
+            self.responses, self.entries = (*earlier, last.with_entries(self.entries)), []
+        return self.responses
+
+    def begin(self, base: UIMessage | None, earlier: Iterable[DeliveredEvents] = ()) -> None:
+        """Start the record of another request."""
+        self.responses, self.entries = (*earlier, DeliveredEvents(base)), []
+        self.count_before = 0
+
+    def set_base(self, index: int, base: UIMessage) -> None:
+        responses = list(self.responses)
+        responses[index] = responses[index]._replace(base=base)
+        self.responses = tuple(responses)
 
 
 class DuplicateFilter:
-    """Takes out of a replay what has been heard."""
+    """Takes out of a replay what has been delivered."""
 
     def __init__(self, responses: Iterable[DeliveredEvents]) -> None:
         self._characters: Counter[str] = Counter()
-        self._marks: Counter[int] = Counter()
+        self._hashes: Counter[int] = Counter()
         for delivered in responses:
             self._characters.update(delivered.characters)
-            self._marks.update(delivered.marks)
+            self._hashes.update(delivered.hashes)
 
-    def undelivered(self, event: Any) -> UIStreamEvent | None:
+    def undelivered(self, event: UIStreamEvent) -> UIStreamEvent | None:
         """All of `event`, the end of a delta, or None."""
-        if (read := _id_and_text(type(event))) and read(event)[1]:
-            id, text = read(event)
-            known = self._characters[id]
-            self._characters[id] = max(0, known - len(text))
-            rest = {_DELTA_FIELDS[type(event)][1]: text[known:]}
-            return fast_evolve(event, **rest) if len(text) > known else None
-        mark = _mark(event)
-        self._marks[mark] -= 1
-        return event if self._marks[mark] < 0 else None
+        key, detail = LOG_ENTRY[type(event)](event)
+        if type(key) is str and detail:
+            known = self._characters[key]
+            self._characters[key] = max(0, known - len(detail))
+            rest = {_DELTA_FIELDS[type(event)][1]: detail[known:]}
+            return fast_evolve(event, **rest) if len(detail) > known else None
+        event_hash = hash(key) if type(key) is str else detail
+        self._hashes[event_hash] -= 1
+        return event if self._hashes[event_hash] < 0 else None

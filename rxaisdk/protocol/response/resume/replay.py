@@ -17,8 +17,8 @@ from ...reduce.draft import Draft
 from .align import Alignment, Outline
 from .delivered import DeliveredEvents, DuplicateFilter
 
-_SIFTED_AT_ONCE = 1000
-_HAS_OUTPUT = 4  # Stages count as in `ToolState`, whose last three are as good as each other.
+_FILTERED_AT_ONCE = 1000
+_HAS_OUTPUT = 4  # A call's stage is its index in `ToolState`. The three results count as one.
 _STAGES: dict[type, int] = {
     events.ToolInputStartEvent: 0,
     events.ToolInputDeltaEvent: 0,
@@ -42,12 +42,12 @@ class Origin(NamedTuple):
     part_count: int
     """How much of the reply there was when it went out."""
     delivered: Sequence[DeliveredEvents] = ()
-    """What has been heard of its response, and of those since."""
+    """What has been delivered of its response, and of those since."""
     is_new_message: bool = False
 
 
-def origins_of(reply: UIMessage, responses: list[DeliveredEvents]) -> Iterator[Origin]:
-    """The earliest first, since a later one is harder to rule out."""
+def origins_of(reply: UIMessage, responses: Sequence[DeliveredEvents]) -> Iterator[Origin]:
+    """The requests that a replay may answer. The earliest is first, as the easiest to rule out."""
     for index, delivered in enumerate(responses):
         if delivered.base is not None:
             yield Origin(min(len(delivered.base.parts), len(reply.parts)), responses[index:])
@@ -62,13 +62,13 @@ def origins_of(reply: UIMessage, responses: list[DeliveredEvents]) -> Iterator[O
 
 
 class Replay:
-    """`add` each event until that returns True. Then build on `base`, and `sift` the rest."""
+    """`add` each event until that returns True. Then build on `base`, and `filter` the rest."""
 
     def __init__(self, shown: UIMessage, origins: list[Origin]) -> None:
         self.events: list[UIStreamEvent] = []
         self._runs: list[tuple[Any, list[str]]] = []
         self._shown, self._outline = shown, Outline(shown)
-        # Of requests that nothing in the outline tells apart, the latest.
+        # Where the outline cannot tell requests apart, keep the latest of them.
         offsets = self._outline.offsets
         distinct = {(offsets[o.part_count], o.is_new_message): o for o in origins}
         self._origins = deque(distinct.values())
@@ -81,13 +81,13 @@ class Replay:
 
     def _begin(self) -> None:
         may_reset = any(
-            events.ResetStepEvent in delivered.kinds for delivered in self.origin.delivered
+            events.ResetStepEvent in delivered.types for delivered in self.origin.delivered
         )
         offset = self._outline.offsets[self.origin.part_count]
         self._alignment: Alignment | None = Alignment(self._outline, offset, may_reset=may_reset)
         self._duplicates: DuplicateFilter | None = None
         self._new_events: list[UIStreamEvent] = []
-        self._sifted = self._judged = 0
+        self._filtered = self._checked = 0
 
     def add(self, event: UIStreamEvent) -> bool:
         """Return whether the replay has passed what is shown."""
@@ -96,16 +96,18 @@ class Replay:
         unchecked = [event]
         while self._alignment and not all(map(self._alignment.fits, unchecked)):
             if len(self._origins) == 1:
-                self._alignment = None  # It differs, so only what was heard can tell.
+                self._alignment = (
+                    None  # It differs from what is shown, so go by what was delivered.
+                )
             else:
                 self._origins.popleft()
                 self._begin()
                 unchecked = self.events
         if self._alignment and self._alignment.is_behind:
-            if len(self.events) % _SIFTED_AT_ONCE == 0:
-                self.new_events()  # Or catching up would hold the loop for all of them.
+            if len(self.events) % _FILTERED_AT_ONCE == 0:
+                self.new_events()  # Doing it all at the end would block the loop for long.
             return False
-        new_events, self._judged = self.new_events()[self._judged :], len(self._new_events)
+        new_events, self._checked = self.new_events()[self._checked :], len(self._new_events)
         return (
             any(map(_is_content, new_events)) if self._is_of_earlier_request() else bool(new_events)
         )
@@ -121,8 +123,8 @@ class Replay:
     def new_events(self) -> list[UIStreamEvent]:
         """What subscribers have not had of the events so far."""
         duplicates = self._duplicates = self._duplicates or DuplicateFilter(self.origin.delivered)
-        self._new_events += filter(None, map(duplicates.undelivered, self.events[self._sifted :]))
-        self._sifted = len(self.events)
+        self._new_events += filter(None, map(duplicates.undelivered, self.events[self._filtered :]))
+        self._filtered = len(self.events)
         return self._new_events
 
     def _is_of_earlier_request(self) -> bool:
@@ -150,7 +152,7 @@ class Replay:
         return fast_evolve(base, id=self._shown.id)
 
     def keep_answers(self, draft: Draft, shown: UIMessage) -> None:
-        """A rule. The answers and outputs that the client gave are in no replay."""
+        """A rule that puts back the client's decisions and results, which no replay has."""
         places = [n for n, part in enumerate(draft.parts) if isinstance(part, ToolUIPart)]
         for index, old in zip(places, shown.tool_calls(), strict=False):
             new = draft.parts[index]
@@ -158,11 +160,16 @@ class Replay:
                 draft.put(index, old)
                 self._ahead[old.tool_call_id] = _stage(old)
 
-    def sift(self, event: Any) -> tuple[bool, UIStreamEvent | None]:
-        """Whether to apply a later event, and what of it is news."""
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether `filter` would pass each later event as it is."""
+        return not (self._duplicates or self._ahead)
+
+    def filter(self, event: Any) -> tuple[bool, UIStreamEvent | None]:
+        """Whether to apply an event that comes after catching up, and what of it is new."""
         new_events = self._duplicates.undelivered(event) if self._duplicates else event
         if new_events and _is_content(new_events):
-            self._duplicates = None  # A replay may leave events out, so this has passed them all.
+            self._duplicates = None  # A replay may leave events out, so expect no more duplicates.
         if isinstance(event, events.StartStepEvent):
             self._ahead.clear()  # From here on, the same id is another call.
         stage = _STAGES.get(type(event))

@@ -1,84 +1,77 @@
 """Fitting a resumed stream onto what the chat already has."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from ...model.errors import ChatError
 from ...model.events import DataEvent, ErrorEvent, StartEvent, StartStepEvent, UIStreamEvent
+from ...model.messages import UIMessage
 from ...model.snapshot import ChatSnapshot, reply_of, with_messages, with_reply
 from ...reduce.apply import apply_event, apply_rule
 from ...reduce.tool_rules import UnknownCallError
 from ..inputs import ReadOptions
 from .align import looks_cut
-from .delivered import DeliveredEvents
+from .delivered import DeliveryLog
 from .replay import Origin, Replay, origins_of
+from .stale import StaleReplyDetector, StaleStreamError
 
 NewEvents = Sequence[UIStreamEvent]
-
-
-class StaleStreamError(ChatError):
-    """The stream is the answer to an earlier message."""
+"""The events that subscribers have not had yet."""
 
 
 class Resumption:
-    """Tells from its opening whether the stream continues, replays, or is another message.
+    """Tells from a resumed stream's opening whether it continues, replays, or is another message.
 
-    `responses` is the fold's record of the reply, which this keeps up to date.
+    The methods that take a `log` record in it what they deliver.
     """
 
     def __init__(
         self,
         before: ChatSnapshot,
-        responses: list[DeliveredEvents],
-        read_options: ReadOptions,
+        log: DeliveryLog,
+        options: ReadOptions,
         new_id: str,
+        previous_reply: UIMessage | None,
         *,
         was_whole: bool,
     ) -> None:
-        self._before, self._responses = before, responses
-        self._merge, self._new_id, self.was_whole = read_options.merge_metadata, new_id, was_whole
-        latest = responses[-1]
-        # With nothing heard, it makes no odds, and an earlier response can be recognised.
-        self._may_replay = read_options.resume_is_replay or bool(latest.base and not latest.count)
-        self._opening: list[UIStreamEvent] | None = []  # Data can come before `start`.
+        self._before, self._merge, self._new_id = before, options.merge_metadata, new_id
+        self.was_whole = was_whole
+        self.stale_detector = StaleReplyDetector(previous_reply) if previous_reply else None
+        # If nothing was delivered, replaying and continuing come to the same. Expecting a replay
+        # then lets us recognise the response to an earlier request.
+        is_empty = bool(log.responses[-1].base and not log.count)
+        self._may_replay = options.resume_is_replay or is_empty
+        self._opening: list[UIStreamEvent] | None = []  # Data events can come before `start`.
         self._replay: Replay | None = None
         self.is_waiting = False
         """A replay has yet to catch up."""
 
-    def step(self, snapshot: ChatSnapshot, event: UIStreamEvent) -> tuple[ChatSnapshot, NewEvents]:
-        opening = self._opening
-        if opening is not None:
-            if not opening and any(event == delivered.first for delivered in self._responses):
-                self._begin_replay(None)
-            if isinstance(event, DataEvent):
-                opening.append(event)
-            else:
-                self._opening = None
-            if isinstance(event, StartEvent):
-                if self._is_another_message(event.message_id):
-                    return self._another_message(snapshot, opening, event)
-                if not opening or self._replay or self._responses[-1].base is None:
-                    self._begin_replay(event.message_id, opening)
-                if not self._replay and self._responses[-1].start:
-                    return apply_event(snapshot, event, self._merge), ()
-        replay = self._replay
-        if replay is None:
-            return self._continue(snapshot, event)
-        if not self.is_waiting:
-            applies, new_events = replay.sift(event)
-            snapshot = apply_event(snapshot, event, self._merge) if applies else snapshot
-            return snapshot, self._deliver([new_events] if new_events else [])
-        if replay.add(event):
-            return self.rebuilt(snapshot), self.take_over()
-        if isinstance(event, ErrorEvent):  # What is shown stays, and takes no more events.
-            self.is_waiting = False
-            return apply_event(snapshot, event), self._deliver(
-                [e for e in replay.new_events() if e is event]
-            )
-        return snapshot, ()
+    def step(
+        self, snapshot: ChatSnapshot, event: UIStreamEvent, log: DeliveryLog
+    ) -> tuple[ChatSnapshot, NewEvents]:
+        detector = self.stale_detector
+        if detector and detector.may_include(event):
+            return snapshot, ()
+        self.stale_detector = None
+        new_events: list[UIStreamEvent] = []
+        for each in detector.events if detector else [event]:
+            snapshot, more = self._step(snapshot, each, log)
+            new_events += more
+        return snapshot, new_events
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the rest of the stream can be read like any other."""
+        is_open = self._opening is not None or self.is_waiting
+        return not is_open and (self._replay is None or self._replay.has_caught_up)
+
+    @property
+    def is_replay(self) -> bool:
+        return self._replay is not None
 
     @property
     def is_framed(self) -> bool:
-        """Whether events that are waiting mark a beginning."""
+        """Whether the events that are waiting include a `start` or a `start-step`."""
         waiting = self._replay.events if self._replay else ()
         return any(isinstance(event, (StartEvent, StartStepEvent)) for event in waiting)
 
@@ -92,65 +85,97 @@ class Resumption:
         assert replay
         events = replay.joined()
         if replay.origin.is_new_message:
-            return self._apply(self._after(snapshot), events)
+            return self._apply(self._with_new_reply(snapshot), events)
         rebuilt = self._apply(with_reply(snapshot, replay.base()), events)
         if shown.parts and not reply_of(rebuilt).parts:
-            return self._apply(snapshot, events)  # That is no reason to drop what had come.
+            return self._apply(snapshot, events)  # An empty replay must not wipe out the reply.
         return apply_rule(rebuilt, replay.keep_answers, shown)
 
-    def take_over(self) -> NewEvents:
-        """Go on from `rebuilt`. Return the news that was held back."""
+    def stop_waiting(self, log: DeliveryLog) -> NewEvents:
+        """Go on from `rebuilt`. Return the new events that were held back."""
         replay, self.is_waiting = self._replay, False
         assert replay
         if replay.origin.is_new_message:
-            self._responses[:] = [DeliveredEvents(reply_of(self._after(self._before)))]
+            log.begin(reply_of(self._with_new_reply(self._before)))
         else:
-            replay.origin.delivered[0].base = replay.base()
+            log.set_base(-len(replay.origin.delivered), replay.base())
         new_events, replay.events = replay.new_events(), []
-        return self._deliver(new_events)
+        return _logged(new_events, log)
 
-    def _begin_replay(self, message_id: str | None, opening: NewEvents = ()) -> None:
+    def _step(
+        self, snapshot: ChatSnapshot, event: UIStreamEvent, log: DeliveryLog
+    ) -> tuple[ChatSnapshot, NewEvents]:
+        opening = self._opening
+        if opening is not None:
+            if not opening and any(event == delivered.first for delivered in log.responses):
+                self._begin_replay(None, log)
+            if isinstance(event, DataEvent):
+                opening.append(event)
+            else:
+                self._opening = None
+            if isinstance(event, StartEvent):
+                if self._is_another_message(event.message_id, log):
+                    return self._another_message(snapshot, opening, event, log)
+                if not opening or self._replay or log.responses[-1].base is None:
+                    self._begin_replay(event.message_id, log, opening)
+                if not self._replay and log.responses[-1].start:
+                    return apply_event(snapshot, event, self._merge), ()
+        replay = self._replay
+        if replay is None:
+            log.add(event)
+            with suppress(UnknownCallError):  # The call came before this chat joined.
+                snapshot = apply_event(snapshot, event, self._merge)
+            return snapshot, [event]
+        if not self.is_waiting:
+            applies, new_event = replay.filter(event)
+            snapshot = apply_event(snapshot, event, self._merge) if applies else snapshot
+            return snapshot, _logged([new_event] if new_event else [], log)
+        if replay.add(event):
+            return self.rebuilt(snapshot), self.stop_waiting(log)
+        if isinstance(event, ErrorEvent):  # What is shown stays, and takes no more events.
+            self.is_waiting = False
+            new_events = [each for each in replay.new_events() if each is event]
+            return apply_event(snapshot, event), _logged(new_events, log)
+        return snapshot, ()
+
+    def _begin_replay(
+        self, message_id: str | None, log: DeliveryLog, opening: NewEvents = ()
+    ) -> None:
         if not self._may_replay:
             return
         shown = reply_of(self._before)
-        origins = list(origins_of(shown, self._responses))
+        origins = list(origins_of(shown, log.sum_up()))
         if message_id is None and shown.parts and self.was_whole and not looks_cut(shown):
-            # With no id to go by, a stream that differs from a whole answer is another answer.
+            # With no id to go by, a stream that differs from a whole reply is another reply.
             origins.append(Origin(len(shown.parts), is_new_message=True))
         self._replay, self.is_waiting = Replay(shown, origins), True
         for event in opening:
             self._replay.add(event)
 
-    def _continue(
-        self, snapshot: ChatSnapshot, event: UIStreamEvent
-    ) -> tuple[ChatSnapshot, NewEvents]:
-        new_events = self._deliver([event])
-        try:
-            return apply_event(snapshot, event, self._merge), new_events
-        except UnknownCallError:  # The call came before this chat joined.
-            return snapshot, new_events
-
-    def _is_another_message(self, message_id: str | None) -> bool:
-        ids = [delivered.start and delivered.start.message_id for delivered in self._responses]
+    def _is_another_message(self, message_id: str | None, log: DeliveryLog) -> bool:
+        ids = [delivered.start and delivered.start.message_id for delivered in log.responses]
         if message_id in (None, reply_of(self._before).id, *ids):
             return False
         if any(message.id == message_id for message in self._before.messages):
             raise StaleStreamError
-        return bool(ids[-1]) or self._responses[-1].base is None or self.was_whole
+        return bool(ids[-1]) or log.responses[-1].base is None or self.was_whole
 
     def _another_message(
-        self, snapshot: ChatSnapshot, opening: list[UIStreamEvent], start: StartEvent
+        self,
+        snapshot: ChatSnapshot,
+        opening: list[UIStreamEvent],
+        start: StartEvent,
+        log: DeliveryLog,
     ) -> tuple[ChatSnapshot, NewEvents]:
-        undelivered = [*opening, start] if self.is_waiting else [start]
-        # Any data that came first was not for the old reply after all.
-        snapshot = self._after(
-            with_messages(snapshot, self._before.messages) if opening else snapshot
-        )
-        self._responses[:] = [DeliveredEvents(reply_of(snapshot))]
+        new_events = [*opening, start] if self.is_waiting else [start]
+        if opening:  # The data that came first was not for the old reply after all.
+            snapshot = with_messages(snapshot, self._before.messages)
+        snapshot = self._with_new_reply(snapshot)
+        log.begin(reply_of(snapshot))
         self._replay, self.is_waiting = None, False
-        return self._apply(snapshot, self._deliver([*opening, start])), undelivered
+        return self._apply(snapshot, _logged([*opening, start], log)), new_events
 
-    def _after(self, snapshot: ChatSnapshot) -> ChatSnapshot:
+    def _with_new_reply(self, snapshot: ChatSnapshot) -> ChatSnapshot:
         return with_messages(snapshot, snapshot.messages, len(snapshot.messages), self._new_id)
 
     def _apply(self, snapshot: ChatSnapshot, events: NewEvents) -> ChatSnapshot:
@@ -158,7 +183,8 @@ class Resumption:
             snapshot = apply_event(snapshot, event, self._merge)
         return snapshot
 
-    def _deliver(self, new_events: NewEvents) -> NewEvents:
-        for event in new_events:
-            self._responses[-1].add(event)
-        return new_events
+
+def _logged(events: NewEvents, log: DeliveryLog) -> NewEvents:
+    for event in events:
+        log.add(event)
+    return events

@@ -1,10 +1,10 @@
 """Telling whether a resume has only found the answer to the question before."""
 
+from ...model.errors import ChatError
 from ...model.events import ErrorEvent, StartEvent, UIStreamEvent
 from ...model.messages import UIMessage
 from ...model.parts import ToolUIPart
 from .align import Alignment, Outline, looks_cut
-from .resumption import StaleStreamError
 
 
 class StaleReplyDetector:
@@ -36,3 +36,7 @@ class StaleReplyDetector:
             raise StaleStreamError
         self._alignments = [each for each in fitting if not each.is_ahead]
         return bool(self._alignments) and not isinstance(event, ErrorEvent)
+
+
+class StaleStreamError(ChatError):
+    """The stream is the answer to an earlier message."""

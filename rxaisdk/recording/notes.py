@@ -1,12 +1,15 @@
-"""What a chat tells a recording about each request, so that playback sees what the chat saw."""
+"""The `chat` object of a recording's lines: how the chat read a response, as JSON."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from ..protocol import ChatError, Limits
+from ..chat.request import RequestContext
+from ..protocol import Limits
 from ..protocol.internal import ReadOptions
+
+STOPPED_AFTER = "stoppedAfter"
 
 _SWITCHES = {
     "requireProtocolHeader": "require_protocol_header",
@@ -21,22 +24,15 @@ _LIMITS = {
 }
 _DEFAULTS = ReadOptions()
 
-STOPPED_AFTER = "stoppedAfter"
 
-
-class Notes(dict[str, Any]):
-    """As JSON. They travel with the request."""
-
-    on_cut_short: Callable[[ChatError | None], None] | None = None
-    """For a recording to hear that the turn was stopped, or failed, after this response."""
-
-
-def write_notes(read_options: ReadOptions, reply_id: str, is_same_turn: bool) -> Notes:
-    notes = Notes(replyId=reply_id, sameTurn=is_same_turn)
-    if read_options != _DEFAULTS:
-        notes |= _unusual(read_options, _DEFAULTS, _SWITCHES)
-        notes |= _unusual(read_options.limits, _DEFAULTS.limits, _LIMITS)
-    return notes
+def write_notes(context: RequestContext) -> dict[str, Any]:
+    options = context.read_options
+    return {
+        "replyId": context.reply_id,
+        "sameTurn": context.is_same_turn,
+        **_unusual(options, _DEFAULTS, _SWITCHES),
+        **_unusual(options.limits, _DEFAULTS.limits, _LIMITS),
+    }
 
 
 def _unusual(options: object, defaults: object, names: Mapping[str, str]) -> dict[str, Any]:
@@ -44,7 +40,7 @@ def _unusual(options: object, defaults: object, names: Mapping[str, str]) -> dic
     return {key: item for key, item in given.items() if item != getattr(defaults, names[key])}
 
 
-def read_rules(notes: Mapping[str, Any]) -> ReadOptions:
+def read_options_of(notes: Mapping[str, Any]) -> ReadOptions:
     """A file can lower the limits, and never raise them."""
     usual = attrs.asdict(_DEFAULTS.limits)
     limits = {

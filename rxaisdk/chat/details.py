@@ -1,0 +1,47 @@
+"""The values that a chat takes from its user, and gives back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from ..protocol import ChatError, ChatSnapshot, UIMessage
+from ..protocol.internal import DISCONNECTS, NO_EXTRA, Value, reply_of, value
+
+
+@value
+class ApprovalDecision(Value):
+    """The answer to one approval. It carries no input: servers sign that."""
+
+    approval_id: str
+    approved: bool = attrs.field(validator=attrs.validators.instance_of(bool))
+    reason: str | None = None
+
+
+@value
+class ChatFinishDetails(Value):
+    """How a turn ended."""
+
+    message: UIMessage
+    """The reply. It has no parts if nothing arrived."""
+    messages: tuple[UIMessage, ...]
+    is_abort: bool
+    is_disconnect: bool
+    is_error: bool
+    finish_reason: str | None
+    error: ChatError | None
+    headers: Mapping[str, str] = attrs.field(default=NO_EXTRA, repr=False)
+    """Those of the turn's last response, with lowercase names."""
+
+
+def finish_fields(snapshot: ChatSnapshot, error: ChatError | None) -> dict[str, Any]:
+    """The `ChatFinishDetails` that the last snapshot of a turn, and its error, tell."""
+    return {
+        "message": reply_of(snapshot),
+        "messages": snapshot.messages,
+        "is_abort": snapshot.last_turn_aborted,
+        "is_disconnect": isinstance(error, DISCONNECTS),
+        "is_error": error is not None,
+        "finish_reason": snapshot.finish_reason,
+        "error": error,
+    }

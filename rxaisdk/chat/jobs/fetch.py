@@ -1,0 +1,145 @@
+"""One request: sending it, and feeding its response to the chat's pipeline."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, cast
+
+import attrs
+from reactivex import Observable, abc
+
+from ..._util.inbox import Inbox
+from ...operators.chain import EndCheck
+from ...operators.stage import Sink, join
+from ...protocol import ChatError, ResponseInfo, UIStreamEvent
+from ...protocol.internal import (
+    Closed,
+    Opened,
+    Posted,
+    ReadOptions,
+    ResponseReader,
+    as_chat_error,
+    is_success,
+    open_reader,
+)
+from ..body import BodyReader, read_http_error
+from ..request import ChatRequest
+from ..response import ChatResponse
+from ..state.effects import Fetch, RequestSent
+from ..state.reports import ResponseChanged, Sending
+from ..transport import ChatTransport, Interruption
+
+Push = Callable[[Any], None]
+"""Puts an event or an `Action` into the chat's scan."""
+
+ReadResponse = Callable[[BodyReader, ResponseInfo, EndCheck | None], Observable[UIStreamEvent]]
+"""The pipeline from a body to its events, which `pipeline.py` supplies."""
+
+
+class Fetcher:
+    """The IO of one `Fetch`. A resume continues the `previous` one's clock and count."""
+
+    def __init__(self, job: Fetch, previous: "Fetcher | None", has_operators: bool) -> None:
+        self._job, self._has_operators = job, has_operators
+        self._asked_at: float | None = (
+            previous._asked_at if previous and job.request.events_received else None
+        )
+        self._chunks_before = previous._unfiltered_chunks() if previous and job.follows_cut else 0
+        self._body: BodyReader | None = None
+        self._check: EndCheck | None = None
+        self._subscription: abc.DisposableBase | None = None
+        self._is_dropped = self._is_closing = False
+
+    async def run(
+        self, transport: ChatTransport, read: ReadResponse, push: Push
+    ) -> Opened | Closed:
+        """Push all but the last report, which it returns once the connection is closed."""
+        job, loop, pause = self._job, asyncio.get_running_loop(), 0.0
+        is_resume = job.request.is_resume
+        if job.pause:
+            began = loop.time()
+            await job.pause.wait()
+            pause = loop.time() - began
+        sent = RequestSent(loop.time(), pause, is_resume)
+        self._asked_at = sent.time if self._asked_at is None else self._asked_at
+        push(Sending(sent))
+        try:
+            response = await (transport.reconnect if is_resume else transport.send)(self._request())
+            if response is None and not is_resume:
+                raise TypeError("send() returned None")
+            opened = Opened(response.status_code, response.headers) if response else Opened(204)
+        except Exception as error:
+            return Closed(as_chat_error(error))
+        if response is None:
+            return opened
+        if not self._is_dropped:  # It is dropped if the transport has swallowed the cancellation.
+            push(ResponseChanged(opened))
+        if not (is_success(opened.status_code) or self._is_dropped):
+            return Closed(await read_http_error(response))
+        info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=loop.time)
+        return Closed(await self._read_body(response, info, read, push))
+
+    def expect_close(self) -> None:
+        self._is_closing = True
+        if self._body:
+            self._body.expect_close()
+
+    def drop(self) -> None:
+        """Push nothing more, not even the rest of the read that is being parsed."""
+        self._is_dropped = True
+        if self._subscription:
+            self._subscription.dispose()
+        if self._body:
+            self._body.stop()
+
+    def as_received(self, interruption: Interruption) -> Interruption:
+        """`interruption`, with the events counted as the server sent them, before any operator."""
+        if self._check is None:
+            return interruption
+        return interruption._replace(events_read=self._check.reader.events_read)
+
+    async def _read_body(
+        self, response: ChatResponse, info: ResponseInfo, read: ReadResponse, push: Push
+    ) -> ChatError | None:
+        body = self._body = BodyReader(response.body)
+        ended: Inbox[None] = Inbox()
+
+        def on_end(error: ChatError | None) -> None:
+            body.dispose()
+            ended.end(error)
+
+        if self._is_closing:
+            body.expect_close()
+        if self._is_dropped:
+            on_end(None)
+        else:
+            if self._has_operators:
+                self._check = EndCheck(self._unfiltered_reader(), body.expect_close)
+            self._subscription = join(read(body, info, self._check), Sink(push, on_end))
+        await body.read()
+        await ended.ready()  # An operator may emit after the body has ended.
+        self._body = self._subscription = None
+        return cast(ChatError | None, ended.error)
+
+    def _options(self) -> ReadOptions:
+        context = self._job.request.context
+        assert context
+        return context.read_options
+
+    def _unfiltered_reader(self) -> ResponseReader:
+        # It only has to tell how the stream ends. The chat's own reader checks all the rest.
+        options = ReadOptions(
+            require_finish=self._options().require_finish, skips_unknown_calls=True
+        )
+        return open_reader(Posted(()), options)
+
+    def _unfiltered_chunks(self) -> int:
+        return self._chunks_before + (self._check.reader.chunks_delivered if self._check else 0)
+
+    def _request(self) -> ChatRequest:
+        request = self._job.request
+        if not (self._has_operators and request.is_resume):
+            return request
+        # Operators need the whole stream, so ask for a replay if the chat would take it for one.
+        if self._options().resume_is_replay:
+            self._chunks_before = 0
+        return attrs.evolve(request, events_received=self._chunks_before)

@@ -1,0 +1,136 @@
+"""The operators from a chat's steps to its events, snapshots and approvals."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from reactivex import abc
+
+from ..operators.stage import Operator, Stage, operator
+from ..protocol import (
+    ChatSnapshot,
+    DataEvent,
+    PendingApproval,
+    ResetStepEvent,
+    ToolApprovalRequestEvent,
+    ToolUIPart,
+    UIStreamEvent,
+)
+from ..protocol.internal import is_asking, looks_different, one_edit, pending_approval
+from .state.chat_state import Step
+from .subject import ReportError
+
+T = TypeVar("T")
+
+
+def new_events(report_error: ReportError) -> Operator[Step, UIStreamEvent]:
+    """Each event once. A step has several when a replay catches up."""
+    return operator(lambda observer, _: _NewEvents(observer, report_error))
+
+
+def data_events(report_error: ReportError) -> Operator[Step, DataEvent]:
+    """The data events among `new_events`."""
+    return operator(lambda observer, _: _DataEvents(observer, report_error))
+
+
+def changed_snapshots() -> Operator[Step, ChatSnapshot]:
+    """The first snapshot, and then each that shows something else."""
+    return operator(_ChangedSnapshots)
+
+
+def new_approvals(report_error: ReportError) -> Operator[Step, PendingApproval]:
+    """The approvals that are open in the first step, and then each as it opens."""
+    return operator(lambda observer, _: _NewApprovals(observer, report_error))
+
+
+class _ManyPerStep(Stage[Step, T]):
+    def __init__(self, observer: abc.ObserverBase[T], report_error: ReportError) -> None:
+        super().__init__(observer)
+        self._report_error = report_error
+
+    def emit_each(self, values: Iterable[T]) -> None:
+        """A subscriber that raises at one value still gets the next."""
+        for each in values:
+            try:
+                self.emit(each)
+            except BaseException as error:
+                self._report_error(error)
+
+
+class _NewEvents(_ManyPerStep[UIStreamEvent]):
+    def on_next(self, value: Step) -> None:
+        events = value[1].new_events
+        self.emit(events[0]) if len(events) == 1 else self.emit_each(events)
+
+
+class _DataEvents(_ManyPerStep[DataEvent]):
+    def on_next(self, value: Step) -> None:
+        for event in value[1].new_events:
+            if type(event) is DataEvent:
+                self.emit_each((event,))
+
+
+class _ChangedSnapshots(Stage[Step, ChatSnapshot]):
+    _last: Step | None = None
+
+    def on_next(self, value: Step) -> None:
+        last, self._last = self._last, value
+        reader = value[1]
+        now = reader.snapshot
+        if last is None:
+            return self.emit(now)
+        before = last[1].snapshot
+        if last[0] is not value[0]:
+            # A command can rebuild a snapshot and yet leave it the same, so compare their values.
+            has_changed = looks_different(before, now) and (one_edit(before, now) or before != now)
+        elif last[1].state is reader.state:
+            has_changed = before is not now  # An event's rule makes a new one only for an edit.
+        else:
+            has_changed = looks_different(before, now)
+        if has_changed:
+            self.emit(now)
+
+
+class _NewApprovals(_ManyPerStep[PendingApproval]):
+    """Keeps the open approvals by their call's id. That has one, unless the server reuses ids."""
+
+    def __init__(
+        self, observer: abc.ObserverBase[PendingApproval], report_error: ReportError
+    ) -> None:
+        super().__init__(observer, report_error)
+        self._open: dict[str, list[PendingApproval]] = {}
+        self._last: ChatSnapshot | None = None
+
+    def on_next(self, value: Step) -> None:
+        events, now = value[1].new_events, value[1].snapshot
+        before, self._last = self._last, now
+        is_plain = len(events) == 1 and type(events[0]) is not ToolApprovalRequestEvent
+        if before is None:
+            self._compare_all(now)
+        elif (self._open or not is_plain) and looks_different(before, now):
+            drops_parts = any(type(event) is ResetStepEvent for event in events)
+            self._compare_all(now) if drops_parts else self._compare(before, now)
+
+    def _compare(self, before: ChatSnapshot, now: ChatSnapshot) -> None:
+        """The usual edits to one call need no look at the others."""
+        match one_edit(before, now):
+            case [ToolUIPart() as call] if call.tool_call_id not in self._open:
+                if is_asking(call):
+                    self._open[call.tool_call_id] = [pending_approval(call)]
+                    self.emit_each(self._open[call.tool_call_id])
+            case [ToolUIPart() as call] if self._is_answered_by(call):
+                del self._open[call.tool_call_id]
+            case [ToolUIPart()] | None:
+                self._compare_all(now)
+
+    def _is_answered_by(self, call: ToolUIPart) -> bool:
+        ids = [approval.approval_id for approval in self._open[call.tool_call_id]]
+        return call.approval is not None and ids == [call.approval.id] and not is_asking(call)
+
+    def _compare_all(self, now: ChatSnapshot) -> None:
+        known = {(a.tool_call_id, a.approval_id) for each in self._open.values() for a in each}
+        self._open = {}
+        for approval in now.pending_approvals:
+            self._open.setdefault(approval.tool_call_id, []).append(approval)
+            if (approval.tool_call_id, approval.approval_id) not in known:
+                known.add((approval.tool_call_id, approval.approval_id))
+                self.emit_each((approval,))

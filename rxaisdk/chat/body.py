@@ -1,5 +1,7 @@
 """A response's body as the source of a pipeline."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections import deque

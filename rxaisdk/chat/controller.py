@@ -1,10 +1,11 @@
 """The public face of a chat. Each method turns into one command for the scan."""
 
 import asyncio
-import uuid
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import copy_context
-from typing import Any, Self, TypeVar
+from types import NoneType
+from typing import Any, Self
 
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
@@ -49,14 +50,16 @@ from .transport import ChatTransport
 from .turn.handle import Turn, returns_turn
 from .turn.tracker import MakeCommand, TurnTracker
 
-T = TypeVar("T")
-
 Body = Mapping[str, Any] | None
 Headers = Mapping[str, str] | None
+MakeOptions = Callable[[], SendOptions]
 
 
 def random_id() -> str:
-    return str(uuid.uuid4())
+    """A version 4 UUID. A new chat needs three, and `uuid.uuid4` takes three times as long."""
+    digits = os.urandom(16).hex()
+    variant = "89ab"[int(digits[16], 16) % 4]
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
 
 
 class ChatController:
@@ -114,10 +117,10 @@ class ChatController:
     ) -> None:
         if isinstance(transport, str):
             raise TypeError("pass a transport, such as HttpChatTransport(url), and not a URL")
-        _require("retry", retry, Retry | None, "Retry(), or None")
-        _require("reconnect", reconnect, Reconnect | None, "Reconnect(), or None")
+        _require("retry", retry, (NoneType, Retry), "Retry(), or None")
+        _require("reconnect", reconnect, (NoneType, Reconnect), "Reconnect(), or None")
         _require("limits", limits, Limits, "Limits()")
-        _require("tools", tools, Mapping | None, "a dict of functions by name")
+        _require("tools", tools, (NoneType, Mapping), "a dict of functions by name")
         read_options = ReadOptions(
             require_protocol_header,
             require_finish,
@@ -212,7 +215,7 @@ class ChatController:
         all that followed is dropped.
         """
 
-        def make(options: Callable[[], SendOptions]) -> Command:
+        def make(options: MakeOptions) -> Command:
             message = text_message(text, self._new_id, files, metadata)
             return _sending(message, message_id, options())
 
@@ -229,7 +232,7 @@ class ChatController:
     ) -> Turn:
         """Send a `message`, or parts as a user message. `message_id` is as for `send_text`."""
 
-        def make(options: Callable[[], SendOptions]) -> Command:
+        def make(options: MakeOptions) -> Command:
             return _sending(as_message(message, self._new_id), message_id, options())
 
         return Turn(self._pipeline, self._later(make, extra_body, extra_headers))
@@ -275,7 +278,7 @@ class ChatController:
         which ends with the assistant: a stock `ai` route fails on it.
         """
 
-        def make(options: Callable[[], SendOptions]) -> Command:
+        def make(options: MakeOptions) -> Command:
             message = text_message(user_text, self._new_id) if user_text else None
             return commands.Respond(tuple(decisions), options(), message)
 
@@ -296,7 +299,7 @@ class ChatController:
         The options are those of `send_text`.
         """
 
-        def make(options: Callable[[], SendOptions]) -> Command:
+        def make(options: MakeOptions) -> Command:
             message = as_message(text_or_message, self._new_id, files, metadata)
             return _sending(message, message_id, options())
 
@@ -397,7 +400,7 @@ class ChatController:
         await self.aclose()
 
     def _later(
-        self, make: Callable[[Callable[[], SendOptions]], Command], body: Body, headers: Headers
+        self, make: Callable[[MakeOptions], Command], body: Body, headers: Headers
     ) -> MakeCommand:
         """As in a coroutine, the arguments are read, and misuse raised, when the turn begins."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..protocol import FileUIPart, TextUIPart, UIMessage, UIPart
-from ..protocol.internal import deep_freeze
+from ..protocol.internal import build, deep_freeze
 
 Attachment = FileUIPart | str | os.PathLike[str]
 
@@ -19,7 +19,7 @@ def text_message(
         raise TypeError("files must be a list of paths or of FileUIPart")
     parts: list[UIPart] = [_file_part(file) for file in files]
     if text or not parts:
-        parts.append(TextUIPart(text))
+        parts.append(build(TextUIPart, {"text": text}))
     return UIMessage(new_id(), "user", parts, metadata)
 
 

@@ -70,22 +70,24 @@ class _DataEvents(_ManyPerStep[DataEvent]):
 
 
 class _ChangedSnapshots(Stage[Step, ChatSnapshot]):
-    _last: Step | None = None
+    def __init__(self, observer: abc.ObserverBase[ChatSnapshot], _: object) -> None:
+        super().__init__(observer)
+        self._snapshot: ChatSnapshot | None = None
+        self._chat: object = None
+        self._read_state: object = None
 
     def on_next(self, value: Step) -> None:
-        last, self._last = self._last, value
-        reader = value[1]
-        now = reader.snapshot
-        if last is None:
-            return self.emit(now)
-        before = last[1].snapshot
-        if last[0] is not value[0]:
-            # A command can rebuild a snapshot and yet leave it the same, so compare their values.
-            has_changed = looks_different(before, now) and (one_edit(before, now) or before != now)
-        elif last[1].state is reader.state:
+        chat, reader, _ = value
+        before = self._snapshot
+        now = self._snapshot = reader.snapshot
+        if reader.state is self._read_state and chat is self._chat:
             has_changed = before is not now  # An event's rule makes a new one only for an edit.
         else:
-            has_changed = looks_different(before, now)
+            has_changed = before is None or looks_different(before, now)
+            if has_changed and before and chat is not self._chat:
+                # A command can rebuild a snapshot and yet leave it the same.
+                has_changed = bool(one_edit(before, now)) or before != now
+            self._chat, self._read_state = chat, reader.state
         if has_changed:
             self.emit(now)
 

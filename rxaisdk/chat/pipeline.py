@@ -8,10 +8,12 @@ The scan's state names the job that should be running: a request, or client tool
 starts that job, and a request feeds its response in at the left.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
-from reactivex import Observable, compose
+from reactivex import Observable, compose, pipe
 
 from ..operators import parse_events, sse_lines
 from ..operators.chain import EndCheck, apply_operators
@@ -41,30 +43,31 @@ class ChatPipeline:
         def read(
             body: Observable[bytes], response: ResponseInfo, check: EndCheck | None
         ) -> Observable[UIStreamEvent]:
-            events = body.pipe(response_events(settings.read_options.limits, response))
-            return events.pipe(check, apply_operators(io.operators, response)) if check else events
+            events = pipe(body, response_events(settings.read_options.limits, response))
+            return pipe(events, check, apply_operators(io.operators, response)) if check else events
 
-        seed, inputs = initial_step(settings, messages), Inlet[Any]()
+        seed = initial_step(settings, messages)
+        inputs: Inlet[Any] = Inlet()
         self.store = ChatStore(seed, inputs, io, read)
-        join(inputs.pipe(scan(reduce, seed)), self.store)
+        join(pipe(inputs, scan(reduce, seed)), self.store)
 
     # Of one step, subscribers get the events first, then the snapshot, and then the approvals.
 
     @property
     def events(self) -> Observable[UIStreamEvent]:
-        return self._steps(order=0).pipe(new_events(self.store.report_error))
+        return pipe(self._steps(order=0), new_events(self.store.report_error))
 
     @property
     def data_events(self) -> Observable[DataEvent]:
-        return self._steps(order=1).pipe(data_events(self.store.report_error))
+        return pipe(self._steps(order=1), data_events(self.store.report_error))
 
     @property
     def snapshots(self) -> Observable[ChatSnapshot]:
-        return self._steps(order=2).pipe(changed_snapshots())
+        return pipe(self._steps(order=2), changed_snapshots())
 
     @property
     def approvals(self) -> Observable[PendingApproval]:
-        return self._steps(order=3).pipe(new_approvals(self.store.report_error))
+        return pipe(self._steps(order=3), new_approvals(self.store.report_error))
 
     def _steps(self, order: int) -> Observable[Step]:
         return self.store.observable(self.store.steps, order)

@@ -4,6 +4,8 @@ A command changes the state at once, even inside a subscriber. Only the publishi
 waits, until the step that is under way has reached every subscriber.
 """
 
+from __future__ import annotations
+
 import asyncio
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +21,7 @@ from ..operators.stage import Inlet, Joinable
 from ..protocol import ChatError, ChatSnapshot
 from ..protocol.internal import Messages
 from .callbacks import CallbackRunner
-from .details import ChatFinishDetails
+from .details import ChatFinishDetails, finish_fields
 from .jobs.fetch import ReadResponse
 from .jobs.runner import ChatIO, JobRunner
 from .state.chat_state import Step
@@ -28,6 +30,7 @@ from .state.effects import (
     CallPredicate,
     CommandRefused,
     Effect,
+    Finished,
     FollowUp,
     Interrupted,
     Notice,
@@ -60,11 +63,11 @@ class ChatStore(abc.ObserverBase[Step]):
         self.state, self.snapshot = seed[0], seed[1].snapshot
         self.is_reducing = False
         """The reducer is in the user's `merge_metadata`, so commands must wait."""
-        self.steps = IsolatedSubject[Step](self.report_error, self._latest_step)
-        self.checkpoints = IsolatedSubject[Messages](self.report_error)
-        self.finishes = IsolatedSubject[ChatFinishDetails](self.report_error)
-        self.errors = IsolatedSubject[ChatError](self.report_error)
-        self.stops = IsolatedSubject[None](self.report_error)
+        self.steps: IsolatedSubject[Step] = IsolatedSubject(self.report_error, self._latest_step)
+        self.checkpoints: IsolatedSubject[Messages] = IsolatedSubject(self.report_error)
+        self.finishes: IsolatedSubject[ChatFinishDetails] = IsolatedSubject(self.report_error)
+        self.errors: IsolatedSubject[ChatError] = IsolatedSubject(self.report_error)
+        self.stops: IsolatedSubject[None] = IsolatedSubject(self.report_error)
         self.turns: dict[TurnId, TurnObserver] = {}
         """Those that have given their command, and have not ended."""
         self.callbacks = CallbackRunner()
@@ -212,11 +215,13 @@ class ChatStore(abc.ObserverBase[Step]):
             raise escaped
 
     def _publish(self, step: Step, context: Context | None) -> None:
-        chat, _, effects = self._published = step
+        shown = self._published[1].snapshot
+        chat, reader, effects = self._published = step
         for _context, effect in effects:
             if type(effect) is TurnEnded:  # This step's snapshot may be the next turn's already.
                 self.turns[effect.turn].stop_listening(step)
-        _run_in(context, self.steps.emit, step)
+        if self.steps.subscriptions and (reader.new_events or reader.snapshot is not shown):
+            _run_in(context, self.steps.emit, step)
         for context, effect in effects:
             _run_in(context, self._perform, effect)
         if chat.is_closed and not self._backlog:
@@ -225,31 +230,23 @@ class ChatStore(abc.ObserverBase[Step]):
 
     def _perform(self, effect: Effect) -> None:
         match effect:
-            case Notice.CHECKPOINT:
-                saved, shown = self._saved, self._published[1].snapshot
-                self._saved = shown
-                if self.checkpoints.subscriptions and saved.messages != shown.messages:
-                    self.checkpoints.emit(shown.messages)
+            case Notice():
+                self._on_notice(effect)
             case TurnBegan(id):
                 self._following.append(self.turns[id])
                 self.turns[id].on_effect(effect)
             case RequestSent() | ToolRan():
                 for turn in self._following:
                     turn.on_effect(effect)
-            case Notice.CLOSING:
-                self.jobs.expect_close()
-            case ChatFinishDetails():
-                self.finishes.emit(effect)
+            case Finished(snapshot, headers) if self.finishes.subscriptions:
+                fields = finish_fields(snapshot, snapshot.error)
+                self.finishes.emit(ChatFinishDetails(**fields, headers=headers))
             case TurnEnded(id):
                 turn = self.turns.pop(id)
                 turn.on_effect(effect)
                 self._following = [other for other in self._following if other is not turn]
             case Interrupted():
                 self.jobs.tell_transport(effect)
-            case Notice.SEEDED:
-                self._saved = self._published[1].snapshot
-            case Notice.STOPPED:
-                self.stops.emit(None)
             case ChatError():
                 self.errors.emit(effect)
             case CallPredicate():
@@ -259,6 +256,19 @@ class ChatStore(abc.ObserverBase[Step]):
                     self.report_error(error)
             case FollowUp(action):
                 self._push(action)
+
+    def _on_notice(self, notice: Notice) -> None:
+        saved, shown = self._saved, self._published[1].snapshot
+        if notice is Notice.CHECKPOINT:
+            self._saved = shown
+            if self.checkpoints.subscriptions and saved.messages != shown.messages:
+                self.checkpoints.emit(shown.messages)
+        elif notice is Notice.CLOSING:
+            self.jobs.expect_close()
+        elif notice is Notice.SEEDED:
+            self._saved = shown
+        else:
+            self.stops.emit(None)
 
 
 def _run_in(context: Context | None, function: Callable[[T], None], argument: T) -> None:

@@ -24,7 +24,8 @@ class Iteration(AsyncIterator[T]):
 
     def __init__(self, observable: Observable[T], latest: bool) -> None:
         # The subscription refers to the inbox alone, so dropping the iterator can dispose it.
-        inbox = self._inbox = Inbox[T](maxlen=1 if latest else None)
+        inbox: Inbox[T] = Inbox(maxlen=1 if latest else None)
+        self._inbox = inbox
         self._subscription = observable.subscribe(inbox.put, inbox.end, inbox.end)
 
     async def __anext__(self) -> T:

@@ -5,6 +5,8 @@ lock, a list or a guard around each value, which makes a text event cost 40% mor
 own stages, the guard at the end does the job for all. A test holds ours to RxPY's behaviour.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 

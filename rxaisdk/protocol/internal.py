@@ -26,7 +26,7 @@ from .model.snapshot import (
 )
 from .model.tolerance import report_tolerated
 from .model.user_types import exactly, require_readable, require_writable
-from .model.value import NO_EXTRA, Value, deep_freeze, fast_evolve, value
+from .model.value import NO_EXTRA, Value, build, deep_freeze, fast_evolve, value
 from .reduce.apply import MergeMetadata, apply_rule, ended, stopped, submitted
 from .reduce.calls import (
     Messages,

@@ -1,8 +1,10 @@
 """One request: sending it, and feeding its response to the chat's pipeline."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import attrs
 from reactivex import Observable, abc
@@ -25,7 +27,7 @@ from ..body import BodyReader, read_http_error
 from ..request import ChatRequest
 from ..response import ChatResponse
 from ..state.effects import Fetch, RequestSent
-from ..state.reports import ResponseChanged, Sending
+from ..state.reports import Sending
 from ..transport import ChatTransport, Interruption
 
 Push = Callable[[Any], None]
@@ -38,7 +40,7 @@ ReadResponse = Callable[[BodyReader, ResponseInfo, EndCheck | None], Observable[
 class Fetcher:
     """The IO of one `Fetch`. A resume continues the `previous` one's clock and count."""
 
-    def __init__(self, job: Fetch, previous: "Fetcher | None", has_operators: bool) -> None:
+    def __init__(self, job: Fetch, previous: Fetcher | None, has_operators: bool) -> None:
         self._job, self._has_operators = job, has_operators
         self._asked_at: float | None = (
             previous._asked_at if previous and job.request.events_received else None
@@ -72,7 +74,7 @@ class Fetcher:
         if response is None:
             return opened
         if not self._is_dropped:  # It is dropped if the transport has swallowed the cancellation.
-            push(ResponseChanged(opened))
+            push(opened)
         if not (is_success(opened.status_code) or self._is_dropped):
             return Closed(await read_http_error(response))
         info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=loop.time)
@@ -118,7 +120,7 @@ class Fetcher:
         await body.read()
         await ended.ready()  # An operator may emit after the body has ended.
         self._body = self._subscription = None
-        return cast(ChatError | None, ended.error)
+        return as_chat_error(ended.error) if ended.error else None
 
     def _options(self) -> ReadOptions:
         context = self._job.request.context

@@ -1,5 +1,7 @@
 """Keeping one task running for the job that the state names. Jobs do the IO, and decide nothing."""
 
+from __future__ import annotations
+
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -10,17 +12,10 @@ from ..._util.callbacks import LOGGED_ERRORS, call_and_log, log
 from ...operators.chain import EventOperator
 from ...operators.stage import Inlet
 from ...protocol import ChatError
-from ...protocol.internal import Messages, ToolResult, callback_error
+from ...protocol.internal import Closed, Messages, Opened, ToolResult, callback_error
 from ..callbacks import CallbackRunner
 from ..state.effects import Action, CallPredicate, Fetch, Interrupted, Job, RunTools
-from ..state.reports import (
-    JobLost,
-    NotSent,
-    PredicateAnswered,
-    ResponseChanged,
-    ToolReported,
-    ToolsEnded,
-)
+from ..state.reports import JobLost, NotSent, PredicateAnswered, ToolReported, ToolsEnded
 from ..subject import ReportError
 from ..transport import ChatTransport
 from .checkpoints import Saver
@@ -111,7 +106,7 @@ class JobRunner:
         if self.saver:
             self.saver.raise_failure()
 
-    def _push(self, report: Action) -> None:
+    def _push(self, report: Action | Opened | Closed) -> None:
         self._inputs.observer.on_next(report)
 
     def _start(self, work: Coroutine[Any, Any, None], context: Context | None) -> None:
@@ -129,7 +124,7 @@ class JobRunner:
             else:
                 self._callbacks.track(task)
 
-    def _report(self, job: Job, last_report: Action) -> None:
+    def _report(self, job: Job, last_report: Action | Opened | Closed) -> None:
         if job is self._job:
             if self._task:
                 self._task.remove_done_callback(self._on_done)
@@ -154,7 +149,7 @@ class JobRunner:
             return self._report(job, NotSent(unsaved))
         fetcher = self._fetcher = Fetcher(job, self._fetcher, bool(self._io.operators))
         end = await fetcher.run(self._io.transport, self._read, self._inputs.observer.on_next)
-        self._report(job, ResponseChanged(end))
+        self._report(job, end)
 
     async def _run_tools(self, job: RunTools) -> None:
         if self.saver and (unsaved := await self.saver.ensure_saved()):

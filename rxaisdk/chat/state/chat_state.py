@@ -77,8 +77,8 @@ class _Fields:
 class ChatState(_Fields):
     """All that a chat knows, apart from what its `ResponseReader` does. It never changes."""
 
-    def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)
+    def __init__(self, fields: dict[str, Any]) -> None:
+        object.__setattr__(self, "__dict__", fields)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a ChatState is a value: edit a ChatDraft")
@@ -95,23 +95,27 @@ class ChatDraft(_Fields):
     """A copy of the state for one input to edit. If a command raises, the draft is dropped."""
 
     def __init__(self, state: ChatState, reader: ResponseReader) -> None:
-        vars(self).update(vars(state))
+        self.__dict__ = state.__dict__.copy()
         self.reader, self.snapshot = reader, reader.snapshot
         self._new_events = reader.new_events
         self._effects: list[tuple[Context | None, Effect]] = []
 
     def read(self, item: Input) -> None:
-        self.reader = self.reader.with_snapshot(self.snapshot).step(item)
+        if self.snapshot is not self.reader.snapshot:
+            self.reader = self.reader.with_snapshot(self.snapshot)
+        self.reader = self.reader.step(item)
         self.snapshot = self.reader.snapshot
-        self._new_events = [*self._new_events, *self.reader.new_events]
 
     def move(self, move: Move) -> None:
         self.phase = TRANSITIONS[self.phase][move]
 
     def emit(self, *effects: Effect) -> None:
-        self._effects += [(self.context, effect) for effect in effects]
+        for effect in effects:
+            self._effects.append((self.context, effect))
 
     def show_queue(self) -> None:
+        if not (self.queue or self.snapshot.queued):
+            return
         queued = tuple([each.message for each in self.queue])
         if queued != self.snapshot.queued:
             self.snapshot = with_head(self.snapshot, queued=queued)
@@ -120,9 +124,9 @@ class ChatDraft(_Fields):
         self.show_queue()
         if not self.is_busy:
             self.context = None
-        fields = vars(self)
+        fields = self.__dict__
         reader = fields.pop("reader").with_snapshot(
             fields.pop("snapshot"), fields.pop("_new_events")
         )
         effects = fields.pop("_effects")
-        return ChatState(**fields), reader, effects
+        return ChatState(fields), reader, effects

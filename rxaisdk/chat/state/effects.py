@@ -1,12 +1,12 @@
 """What the reducer asks for: the job that should be running, and effects to perform once."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from ...protocol import ChatError, ChatSnapshot, ToolUIPart
 from ...protocol.internal import Messages
 from ..backoff import Pause
-from ..details import ChatFinishDetails
 from ..request import ChatRequest
 from ..transport import Interruption
 
@@ -59,6 +59,13 @@ class TurnEnded(NamedTuple):
     snapshot: ChatSnapshot
 
 
+class Finished(NamedTuple):
+    """The chat's turn has ended in `snapshot`, with a response that had these `headers`."""
+
+    snapshot: ChatSnapshot
+    headers: Mapping[str, str]
+
+
 class RequestSent(NamedTuple):
     """A request has gone out at `time`, after `pause` seconds of backing off."""
 
@@ -108,7 +115,7 @@ Effect = (
     | FollowUp
     | Notice
     | CallPredicate
-    | ChatFinishDetails
+    | Finished
     | ChatError
     | CommandRefused
 )

@@ -1,9 +1,9 @@
 """Where a chat is in the life of a turn. docs/development.md has the diagram."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     IDLE = auto()
     """Between turns. The queue and `send_automatically_when` may start one."""
     HELD = auto()
@@ -18,7 +18,7 @@ class Phase(Enum):
     """Client tools are running."""
 
 
-class Move(Enum):
+class Move(IntEnum):
     FETCH = auto()
     RUN = auto()
     COMPLETE = auto()

@@ -1,38 +1,43 @@
 """The reducer of a chat's one scan. It does no IO, and never changes the step that it is given.
 
-Its inputs are a response's events, the user's commands (`commands.py`) and the reports of jobs
-(`reports.py`). It names the job that should be running, and lists the effects to perform.
+Its inputs are a response's head, events and close, the user's commands (`commands.py`) and the
+reports of jobs (`reports.py`). It names the job that should run, and lists the effects to perform.
 """
 
 from typing import Any
 
 from ...protocol import ChatSnapshot
-from ...protocol.internal import EVENT_TYPES, Messages, ReadStage, ResponseReader
+from ...protocol.internal import EVENT_TYPES, Closed, Messages, Opened, ReadStage, ResponseReader
 from .chat_state import ChatDraft, ChatState, Effects, Settings, Step
 from .effects import CommandRefused, Notice
+from .phases import Phase
 from .transitions import follow_reader
 
-_READING = ReadStage.READING
-_CLOSING: Effects = [(None, Notice.CLOSING)]
+_READING, _CLOSING = ReadStage.READING, ReadStage.CLOSING
+_FETCHING = Phase.FETCHING
+_FOR_THE_READER = EVENT_TYPES | {Opened, Closed}
+_EXPECT_CLOSE: Effects = [(None, Notice.CLOSING)]
 
 
 def initial_step(settings: Settings, messages: Messages) -> Step:
     reader = ResponseReader(settings.read_options, ChatSnapshot(messages))
-    return ChatState(settings=settings, sent=messages), reader, ()
+    return ChatState({"settings": settings, "sent": messages}), reader, ()
 
 
 def reduce(step: Step, item: Any) -> Step:
     """It must not raise, which would end the chat's observables: see `CommandRefused`."""
     chat, reader, _ = step
-    if type(item) in EVENT_TYPES:
+    if type(item) in _FOR_THE_READER:
         reader = reader.step(item)
-        if reader.state.stage is _READING:
+        if reader.state.stage is _READING and chat.phase is _FETCHING:
             return chat, reader, ()
-        if reader.state.stage is ReadStage.CLOSING:
-            return chat, reader, _CLOSING
+        if reader.state.stage is _CLOSING:
+            return chat, reader, _EXPECT_CLOSE
         action = follow_reader
     else:
-        reader, action = reader.with_snapshot(reader.snapshot), item.apply
+        action = item.apply
+        if reader.new_events:
+            reader = reader.with_snapshot(reader.snapshot)
     try:
         draft = ChatDraft(chat, reader)
         action(draft)

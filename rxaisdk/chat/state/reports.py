@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...protocol import ChatError, ToolOutputAvailableEvent
-from ...protocol.internal import Closed, Opened, ToolResult, apply_rule, put_first_result
+from ...protocol.internal import Closed, ToolResult, apply_rule, put_first_result
 from .chat_state import ChatDraft
 from .effects import CallPredicate, Fetch, Notice, RequestSent, RunTools, ToolRan
 from .phases import Move
@@ -26,14 +26,7 @@ class NotSent(NamedTuple):
 
     def apply(self, chat: ChatDraft) -> None:
         interrupt(chat, self.error)
-        ResponseChanged(Closed(self.error)).apply(chat)
-
-
-class ResponseChanged(NamedTuple):
-    change: Opened | Closed
-
-    def apply(self, chat: ChatDraft) -> None:
-        chat.read(self.change)
+        chat.read(Closed(self.error))
         follow_reader(chat)
 
 

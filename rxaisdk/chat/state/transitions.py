@@ -18,12 +18,12 @@ from ...protocol.internal import (
     submitted,
     with_head,
 )
-from ..details import ChatFinishDetails, finish_fields
 from ..transport import Interruption
 from .chat_state import ChatDraft
 from .effects import (
     CallPredicate,
     Fetch,
+    Finished,
     FollowUp,
     Interrupted,
     Notice,
@@ -41,8 +41,6 @@ def follow_reader(chat: ChatDraft) -> None:
     assert isinstance(job, Fetch)
     if state.stage is ReadStage.READING:
         chat.move(Move.FETCH)  # A resume becomes a turn only when it finds a stream.
-    elif state.stage is ReadStage.CLOSING:
-        chat.emit(Notice.CLOSING)
     if state.stage is not ReadStage.CLOSED:
         return
     chat.emit(Notice.CHECKPOINT)
@@ -200,8 +198,7 @@ def cancel_turn(chat: ChatDraft) -> None:
 def _finish(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
     if snapshot.error:
         chat.emit(snapshot.error)
-    fields = finish_fields(snapshot, snapshot.error)
-    chat.emit(ChatFinishDetails(**fields, headers=chat.reader.state.headers))
+    chat.emit(Finished(snapshot, chat.reader.state.headers))
     _come_to_rest(chat, snapshot)
 
 

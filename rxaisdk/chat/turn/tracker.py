@@ -34,7 +34,9 @@ class TurnTracker:
         """Misuse, or what interrupted the turn. It is raised to whoever awaits the turn."""
         self.latest: ChatSnapshot | None = None
         self.history = TurnHistory()
-        self.events = IsolatedSubject[UIStreamEvent](store.report_error, self.history.events)
+        self.events: IsolatedSubject[UIStreamEvent] = IsolatedSubject(
+            store.report_error, self.history.events
+        )
         self.snapshots = IsolatedSubject(
             store.report_error, lambda: [self.latest] if self.latest else []
         )
@@ -45,11 +47,8 @@ class TurnTracker:
         self._earlier_callbacks: set[asyncio.Task[None]] | None = None
         self._is_unsent = False
         self._ended_at: float | None = None
-        self._over = asyncio.Event()
-
-    @property
-    def is_over(self) -> bool:
-        return self._over.is_set()
+        self._waiters: list[asyncio.Future[None]] = []
+        self.is_over = False
 
     def start(self) -> None:
         """Give the command, unless that has been done. It must run on the chat's loop."""
@@ -77,7 +76,9 @@ class TurnTracker:
         """Wait for the turn, its saves and its callbacks. `stops`, or a cancellation, stops it."""
         self.abandon() if stops else self.start()
         try:
-            await self._over.wait()
+            if not self.is_over:
+                self._waiters.append(asyncio.get_running_loop().create_future())
+                await self._waiters[-1]
         except asyncio.CancelledError:
             self.abandon()
             raise
@@ -143,7 +144,10 @@ class TurnTracker:
         self._close()
 
     def _close(self) -> None:
-        self._over.set()
+        self.is_over = True
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
         error = self.failure or (self.latest.error if self.latest else None)
         self.events.close(error)
         self.snapshots.close(error)

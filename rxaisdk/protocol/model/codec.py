@@ -18,7 +18,7 @@ from .errors import ChatProtocolError
 from .json_values import copy_json, freeze
 from .tolerance import tolerate
 from .user_types import exactly
-from .value import NO_EXTRA, Value, holds_json, new, value, without_none
+from .value import NO_EXTRA, Value, holds_json, new, set_state, value, without_none
 
 W = TypeVar("W", bound="WireValue")
 
@@ -135,8 +135,7 @@ class _ClassReader:
         self._usual = [(key, *self._table[key]) for key in self._required]
 
     def read(self, data: dict[str, Any]) -> Any:
-        instance = new(self._cls)
-        state = instance.__dict__
+        state: dict[str, Any] = {}
         problems: Problems = ()
         for key, name, annotation in self._usual:
             item = data.pop(key, _ABSENT)
@@ -155,6 +154,8 @@ class _ClassReader:
                 state["extra"] = freeze(state["extra"])
         if problems:
             raise FieldError(problems)
+        instance = new(self._cls)
+        set_state(instance, state)
         return instance
 
     def _convert(self, state: dict[str, Any], key: str, item: Any) -> Problems:

@@ -8,7 +8,7 @@ from .errors import AiStreamError, ChatError
 from .messages import UIMessage, as_messages
 from .parts import ToolState, ToolUIPart, UIPart
 from .streaming import Revision
-from .value import Value, copied_on_read, new, value
+from .value import Value, build, copied_on_read, new, value
 
 
 class ChatStatus(StrEnum):
@@ -195,6 +195,8 @@ class ChatSnapshot:
     def __eq__(self, other: object) -> bool:
         if type(other) is not ChatSnapshot:
             return NotImplemented
+        if self._head.status is not other._head.status:
+            return False
         return self._outcome() == other._outcome() and self.messages == other.messages
 
     def __hash__(self) -> int:
@@ -209,6 +211,7 @@ class ChatSnapshot:
         return _restore, (self.messages, self._head[:5], reply_place(self), self._progress)
 
 
+_BLANK = {"role": "assistant", "parts": ()}
 _UNDER_WAY = ChatStatus.SUBMITTED, ChatStatus.STREAMING
 
 
@@ -221,7 +224,7 @@ def _split(
     if place < count:
         reply = Revision.of(messages[place])
         return SnapshotHead(*head[:5], messages[:place], messages[place + 1 :]), reply
-    blank = Revision.of(UIMessage(reply_id or f"assistant-{count}", "assistant", ()))
+    blank = Revision.of(build(UIMessage, {"id": reply_id or f"assistant-{count}", **_BLANK}))
     return SnapshotHead(*head[:5], messages, (), blank), blank
 
 
@@ -245,6 +248,11 @@ def assemble(
     return snapshot
 
 
+def _replaced(record: Any, fields: dict[str, Any]) -> Any:
+    """A named tuple's `_replace`, in half of its time."""
+    return tuple.__new__(type(record), map(fields.get, record._fields, record))
+
+
 def with_head(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     """`snapshot` with another status, error or the like. The same object if nothing differs."""
     head = snapshot._head
@@ -252,13 +260,13 @@ def with_head(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
         old = getattr(head, name)
         if old is not item and (type(item) is not str or old != item):
             draft, snapshot._draft = snapshot._draft, None
-            return assemble(head._replace(**fields), snapshot._progress, snapshot._reply, draft)
+            return assemble(_replaced(head, fields), snapshot._progress, snapshot._reply, draft)
     return snapshot
 
 
 def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
     draft, snapshot._draft = snapshot._draft, None
-    return assemble(snapshot._head, snapshot._progress._replace(**fields), snapshot._reply, draft)
+    return assemble(snapshot._head, _replaced(snapshot._progress, fields), snapshot._reply, draft)
 
 
 def unanswered(snapshot: ChatSnapshot) -> ChatSnapshot:

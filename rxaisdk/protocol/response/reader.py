@@ -4,16 +4,12 @@ Posted or Resumed ─► Opened ─► event, event, ... ─► Closed
      ASKING          READING ─► CLOSING, once the outcome is known ─► CLOSED
 """
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
-
-from ..model.events import EVENT_TYPES, DoneEvent
+from ..model.events import DoneEvent
 from ..model.messages import UIMessage
 from ..model.snapshot import ChatSnapshot, ChatStatus
 from ..model.value import new
-from ..reduce.draft import PART_RULES
 from ..reduce.tool_rules import UnknownCallError
-from .inputs import Input, Opened, Posted, ReadOptions, Resumed
+from .inputs import Input, Opened, Posted, ReadOptions
 from .resume.delivered import LOG_ENTRY
 from .resume.resumption import NewEvents
 from .state import ReadState
@@ -21,28 +17,16 @@ from .state import ReadState
 _STREAMING = ChatStatus.STREAMING
 
 
-class _Derived(NamedTuple):
-    """What a reader works out each time that its `ReadState` changes."""
-
-    part_rules: Mapping[type, Callable[..., None]]
-    """The events that can go straight to their rule. It is empty unless the state `is_plain`."""
-    uncounted: int
-    """How many events of this response the log's entries leave out."""
-    resumed_from: "tuple[ResponseReader, list[tuple[ChatSnapshot, Input]], int] | None"
-    """While there is a `Resumption`: the reader before it, the inputs since, and their count."""
-
-
 class ResponseReader:
     """A chat's responses as read so far. It is a value: `step` gives the next, and does no IO."""
 
-    __slots__ = ("_derived", "_log_size", "new_events", "snapshot", "state")
+    __slots__ = ("_log_size", "new_events", "snapshot", "state")
 
     state: ReadState
     snapshot: ChatSnapshot
     new_events: NewEvents
     """What the last input has brought that subscribers have not had."""
     _log_size: int
-    _derived: _Derived
 
     def __init__(
         self,
@@ -55,14 +39,18 @@ class ResponseReader:
         """With `awaits_close` off, the status follows [DONE] and `error` as in `apply_event`."""
         self.state = ReadState(options, previous_reply, awaits_close)
         self.snapshot, self.new_events = snapshot or ChatSnapshot(), ()
-        self._log_size, self._derived = 0, _Derived({}, 0, None)
+        self._log_size = 0
 
     def step(self, item: Input) -> "ResponseReader":
         """The reader after `item`. It never raises: a failure is in `state.ending`."""
-        rule, snapshot = self._derived.part_rules.get(type(item)), self.snapshot
-        draft, entries = snapshot._draft, self.state.log.entries
-        is_streaming = snapshot._head.status is _STREAMING
-        if not (rule and draft and is_streaming) or len(entries) != self._log_size:
+        state, snapshot, kind = self.state, self.snapshot, type(item)
+        rule, draft, entries = state.part_rules.get(kind), snapshot._draft, state.log.entries
+        if (
+            rule is None
+            or draft is None
+            or snapshot._head.status is not _STREAMING
+            or len(entries) != self._log_size
+        ):
             return self._change_state(item)
         # Nearly every event only edits the reply's parts. For those, this is `apply_event`.
         snapshot._draft = None
@@ -76,20 +64,19 @@ class ResponseReader:
             snapshot._head, snapshot._progress = before._head, before._progress
             snapshot._reply, snapshot._messages = draft.tip, None
         snapshot._draft = draft
-        entries += LOG_ENTRY[type(item)](item)
+        entries += LOG_ENTRY[kind](item)
         following = new(ResponseReader)
         following.snapshot = snapshot
-        following.state = self.state
+        following.state = state
         following.new_events = (item,)  # type: ignore[assignment]
         following._log_size = len(entries)
-        following._derived = self._derived
         return following
 
     def with_snapshot(self, snapshot: ChatSnapshot, new_events: NewEvents = ()) -> "ResponseReader":
         """The reader with a snapshot that the client has edited."""
         following = new(ResponseReader)
         following.state, following.snapshot, following.new_events = self.state, snapshot, new_events
-        following._log_size, following._derived = self._log_size, self._derived
+        following._log_size = self._log_size
         return following
 
     def with_options(self, options: ReadOptions) -> "ResponseReader":
@@ -106,7 +93,7 @@ class ResponseReader:
     @property
     def events_read(self) -> int:
         """How many events the latest response has had, those that a replay repeats included."""
-        return self._derived.uncounted + self._log_size // 2
+        return self.state.unlogged + self._log_size // 2
 
     @property
     def chunks_delivered(self) -> int:
@@ -115,24 +102,20 @@ class ResponseReader:
         return delivered.total - delivered.types.get(DoneEvent, 0)
 
     def _change_state(self, item: Input) -> "ResponseReader":
-        origin, inputs, count = self._derived.resumed_from or (self, [], 0)
+        state = self.state
+        origin, inputs, count = state.resumed_from or (self, [], 0)
         if len(inputs) != count:
             # A `Resumption` changes in place, and another step from this reader has moved it on.
             for snapshot, earlier in inputs[:count]:
                 origin = origin.with_snapshot(snapshot).step(earlier)
             return origin.with_snapshot(self.snapshot).step(item)
-        inputs.append((self.snapshot, item))
         following = new(ResponseReader)
-        state = following.state = self.state.copy(self._log_size)
+        state = following.state = state.copy(self._log_size)
         following.snapshot, following.new_events = state.step(self.snapshot, item)
-        size = following._log_size = len(state.log.entries)
-        is_request = isinstance(item, (Posted, Resumed))
-        read = 0 if is_request else self.events_read + (type(item) in EVENT_TYPES)
-        following._derived = _Derived(
-            PART_RULES if state.is_plain else {},
-            read - size // 2,
-            (origin, inputs, count + 1) if state.resumption else None,
-        )
+        following._log_size = len(state.log.entries)
+        if state.resumption:
+            inputs.append((self.snapshot, item))
+        state.resumed_from = (origin, inputs, count + 1) if state.resumption else None
         return following
 
 

@@ -3,9 +3,9 @@
 The check of the head, the events' numbers and the end-of-stream rule are all here.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._util.text import excerpt
 from ..model.errors import (
@@ -15,7 +15,14 @@ from ..model.errors import (
     ChatProtocolError,
     TruncatedStreamError,
 )
-from ..model.events import DoneEvent, ErrorEvent, StartEvent, StartStepEvent, UIStreamEvent
+from ..model.events import (
+    EVENT_TYPES,
+    DoneEvent,
+    ErrorEvent,
+    StartEvent,
+    StartStepEvent,
+    UIStreamEvent,
+)
 from ..model.messages import UIMessage
 from ..model.snapshot import (
     ChatSnapshot,
@@ -29,13 +36,15 @@ from ..model.tolerance import tolerate
 from ..model.value import NO_EXTRA
 from ..reduce.apply import apply_event, ended, submitted, unfinished_parts
 from ..reduce.calls import infer_approvals
+from ..reduce.draft import PART_RULES
 from ..reduce.tool_rules import UnknownCallError
 from ..wire.http_head import header_faults, http_error, is_success
-from .inputs import Closed, Input, Opened, Posted, ReadOptions, Resumed
+from .inputs import Input, Opened, Posted, ReadOptions, Resumed
 from .resume.delivered import DeliveredEvents, DeliveryLog
 from .resume.resumption import NewEvents, Resumption
 from .resume.stale import StaleStreamError
 
+_MOST_ENTRIES_KEPT = 64  # A chat at rest keeps a short log as it is, and a summary of a long one.
 _FINISH = 'End each part, then send {"type": "finish"}.'
 
 
@@ -45,6 +54,9 @@ class ReadStage(Enum):
     CLOSING = auto()
     """The outcome is known. Servers save the chat now, so the close is worth a short wait."""
     CLOSED = auto()
+
+
+_ASKING, _READING, _CLOSING, _CLOSED = ReadStage
 
 
 class Ending(NamedTuple):
@@ -62,7 +74,7 @@ class ReadState:
     It never changes once a reader holds it: `step` is only ever called on a fresh `copy`.
     """
 
-    stage = ReadStage.CLOSED
+    stage = _CLOSED
     ending = Ending(None)
     is_whole = True
     """The last response ended as it should, so the calls in it can be trusted."""
@@ -72,6 +84,12 @@ class ReadState:
     """Those of the last request's response, with those of its resumes over them."""
     resumption: Resumption | None = None
     """Until a resumed stream has been fitted onto the reply."""
+    resumed_from: tuple[Any, list[tuple[ChatSnapshot, Input]], int] | None = None
+    """While there is a `resumption`: the reader before it, the inputs since, and their count."""
+    part_rules: Mapping[type, Callable[..., None]] = {}
+    """The rules that events can go straight to. It is empty while the rules here are needed."""
+    unlogged = 0
+    """How many events of this response have no entry in the log."""
     _resumed: Resumed | None = None
     _status_code = 200
     _header_faults: Sequence[ChatProtocolError] = ()
@@ -90,13 +108,9 @@ class ReadState:
 
     def copy(self, log_size: int) -> "ReadState":
         copied = object.__new__(ReadState)
-        copied.__dict__ = {**self.__dict__, "log": self.log.branch(log_size)}
+        copied.__dict__ = self.__dict__.copy()
+        copied.log = self.log.branch(log_size)
         return copied
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether an event that only edits the reply's parts needs none of the rules here."""
-        return self.stage is ReadStage.READING and not self.resumption and self.log.count > 0
 
     @property
     def found_nothing(self) -> bool:
@@ -118,23 +132,33 @@ class ReadState:
 
     def step(self, snapshot: ChatSnapshot, item: Input) -> tuple[ChatSnapshot, NewEvents]:
         """Take in `item`. A failure closes the response, and is not raised."""
+        is_event = type(item) in EVENT_TYPES
+        read = self.unlogged + len(self.log.entries) // 2 + is_event
+        result = self._step(snapshot, item, is_event)
+        self.unlogged = (0 if self.stage is _ASKING else read) - len(self.log.entries) // 2
+        is_plain = is_event and self.stage is _READING and not self.resumption
+        self.part_rules = PART_RULES if is_plain else {}
+        return result
+
+    def _step(
+        self, snapshot: ChatSnapshot, item: Any, is_event: bool
+    ) -> tuple[ChatSnapshot, NewEvents]:
         try:
-            match item:
-                case Posted():
-                    return self._post(snapshot, item), ()
-                case Resumed():
-                    return self._resume(snapshot, item), ()
-                case _ if self.stage is ReadStage.CLOSED:
-                    return snapshot, ()
-                case Opened():
-                    return self._open(snapshot, item), ()
-                case Closed():
-                    return self._close(snapshot, item.cause)
-            return self._read(snapshot, item)
+            if type(item) is Posted:
+                return self._post(snapshot, item), ()
+            if type(item) is Resumed:
+                return self._resume(snapshot, item), ()
+            if self.stage is _CLOSED:
+                return snapshot, ()
+            if is_event:
+                return self._read(snapshot, item)
+            if type(item) is Opened:
+                return self._open(snapshot, item), ()
+            return self._close(snapshot, item.cause)
         except StaleStreamError:
             return self._end(snapshot, None, is_stale=True), ()
         except Exception as raised:
-            new_events = (item,) if isinstance(item, UIStreamEvent) else ()
+            new_events = (item,) if is_event else ()
             error = raised if isinstance(raised, ChatError) else _unforeseen(raised)
             skips = self.options.skips_unknown_calls or self._joined_midway
             if skips and isinstance(error, UnknownCallError):
@@ -168,7 +192,7 @@ class ReadState:
         return snapshot
 
     def _ask(self, resumed: Resumed | None) -> None:
-        self.stage, self._resumed, self.resumption = ReadStage.ASKING, resumed, None
+        self.stage, self._resumed, self.resumption = _ASKING, resumed, None
         self._status_code, self._header_faults, self._joined_midway = 200, (), False
 
     def _open(self, snapshot: ChatSnapshot, opened: Opened) -> ChatSnapshot:
@@ -179,9 +203,9 @@ class ReadState:
         if self.options.require_protocol_header and opened.headers is not None:
             self._header_faults = header_faults(opened.headers)
         if self._header_faults or not is_success(opened.status_code):
-            self.stage = ReadStage.CLOSING
+            self.stage = _CLOSING
             return snapshot
-        self.stage = ReadStage.READING
+        self.stage = _READING
         self.stream_headers = {**self.stream_headers, **self.headers}
         if not resumed:
             self.previous_reply = None
@@ -206,7 +230,7 @@ class ReadState:
         if self._header_faults:
             return self._end(snapshot, self._header_error(None)), ()
         if isinstance(event, (DoneEvent, ErrorEvent)):
-            self.stage = ReadStage.CLOSING
+            self.stage = _CLOSING
         resumption = self.resumption
         if resumption is None:
             self.log.add(event)
@@ -228,10 +252,10 @@ class ReadState:
             ), ()
         if self._header_faults:
             return self._end(snapshot, self._header_error(cause)), ()
-        if self.stage is ReadStage.ASKING and cause:
+        if self.stage is _ASKING and cause:
             return self._end(snapshot, cause), ()
         held_back = resumption and resumption.stale_detector and resumption.stale_detector.events
-        if held_back and (not cause or self.stage is ReadStage.CLOSING):
+        if held_back and (not cause or self.stage is _CLOSING):
             raise StaleStreamError
         if resumption and resumption.is_waiting:
             rebuilt = resumption.rebuilt(snapshot)
@@ -279,8 +303,10 @@ class ReadState:
     def _end(
         self, snapshot: ChatSnapshot, error: ChatError | None, *, is_stale: bool = False
     ) -> ChatSnapshot:
-        count = self.log.sum_up()[-1].total
-        if isinstance(error, DISCONNECTS) and self.stage is not ReadStage.ASKING:
+        count = self.log.count
+        if len(self.log.entries) > _MOST_ENTRIES_KEPT:
+            self.log.sum_up()
+        if isinstance(error, DISCONNECTS) and self.stage is not _ASKING:
             error.after_event(count)
         has_new_events = count > self.log.count_before
         self.ending = Ending(error, is_stale, has_new_events)
@@ -292,7 +318,7 @@ class ReadState:
             self._before_resume = None
         if is_stale and self.resumption:
             self.is_whole = self.resumption.was_whole
-        self.stage, self.resumption = ReadStage.CLOSED, None
+        self.stage, self.resumption = _CLOSED, None
         if error or is_stale:
             return snapshot
         is_broken_off = snapshot.finish_reason in ("interrupted", "error")

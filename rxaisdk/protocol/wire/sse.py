@@ -15,6 +15,7 @@ from ..model.json_values import dumps
 from ..model.limits import Limits
 from ..model.snapshot import ChatSnapshot
 from ..model.tolerance import tolerate
+from ..model.value import build
 from .chunks import EVENT_READERS
 from .other_formats import foreign_chunk_error, no_events_error, recognise, refuse_provider_stream
 
@@ -190,7 +191,7 @@ class EventParser:
                     self._on_chunk(self.count, data)
                 try:
                     # Short text cannot be nested too deeply, so it needs none of `loads`' checks.
-                    is_short = len(data) <= self._max_depth
+                    is_short = len(data) <= self._max_depth and data != "[DONE]"
                     chunk = from_json(data.encode(), allow_inf_nan=False) if is_short else None
                 except ValueError:
                     chunk = None
@@ -278,7 +279,7 @@ class EventParser:
         if stripped == DoneEvent.type:
             if data != stripped:
                 tolerate("there is white space around [DONE]", "Send exactly `data: [DONE]`.")
-            self.emit(DoneEvent(response=self._response))
+            self.emit(build(DoneEvent, {"response": self._response}))
         elif not (stripped or self._at_end):
             tolerate("the event has no data", "Keep a stream alive with a comment: `: ping`.")
         return stripped in ("", DoneEvent.type)

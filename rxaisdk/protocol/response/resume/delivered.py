@@ -36,7 +36,6 @@ def _digest(data: Any) -> Hashable:
 
 
 _IDENTITY: dict[type, Callable[[Any], Hashable]] = {
-    DataEvent: lambda event: (event.name, event.id, _digest(event.data)),
     ToolOutputAvailableEvent: lambda e: (e.tool_call_id, e.preliminary and _digest(e.output)),
     MessageMetadataEvent: lambda event: _digest(event.message_metadata),
     AppendPartEvent: attrgetter("part"),
@@ -52,6 +51,7 @@ def _type_and_hash(event: UIStreamEvent) -> tuple[type, int]:
 
 LOG_ENTRY: dict[type, Callable[[Any], tuple[Any, Any]]] = {
     **dict.fromkeys(EVENT_TYPES, _type_and_hash),
+    DataEvent: lambda event: (DataEvent, hash((event.name, event.id, _digest(event.data)))),
     **{kind: attrgetter(*fields) for kind, fields in _DELTA_FIELDS.items()},
 }
 """By an event's type, what gives its entry: a delta's id and text, or else its type and hash."""
@@ -91,8 +91,8 @@ class DeliveredEvents(NamedTuple):
 class DeliveryLog:
     """The `DeliveredEvents` of each request for one reply, while a step of the reader edits them.
 
-    To keep a token cheap, an event only adds its entry to `entries`. They are summed up when a
-    response ends. Each version of the reader shares that list, and knows how much of it is its own.
+    To keep a token cheap, an event only adds its entry to `entries`. They are summed up
+    later. Each version of the reader shares that list, and knows how much of it is its own.
     """
 
     __slots__ = ("count_before", "entries", "responses")
@@ -116,11 +116,10 @@ class DeliveryLog:
 
     def add(self, event: UIStreamEvent) -> None:
         last = self.responses[-1]
-        if last.first is None:
-            last = last._replace(first=event)
-        if type(event) is StartEvent and not (last.start and last.start.message_id):
-            last = last._replace(start=event)
-        if last is not self.responses[-1]:
+        is_start = type(event) is StartEvent and not (last.start and last.start.message_id)
+        if is_start or last.first is None:
+            start: Any = event if is_start else last.start
+            last = DeliveredEvents(last.base, last.first or event, start, *last[3:])
             self.responses = (*self.responses[:-1], last)
         self.entries += LOG_ENTRY[type(event)](event)
 

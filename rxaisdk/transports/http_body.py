@@ -19,6 +19,10 @@ Take = Callable[[bytes], object]
 
 _SMALL_READ = 4096
 
+# asyncio allocates 256 KiB for each read, however short. glibc maps and unmaps so large a block
+# each time, until the process has once freed a larger one. docs/performance.md has the gain.
+bytes(2**20)
+
 
 class HttpBody(PushingBody):
     """The reads of an aiohttp response, with our own idle timeout and errors."""

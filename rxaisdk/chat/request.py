@@ -46,8 +46,8 @@ class ChatRequest:
     """Its client has posted the last message alone. `with_history` adds the rest."""
     is_resume: bool = attrs.field(default=False, kw_only=True, eq=False)
     """Whether it asks for the running stream, and posts nothing."""
-    protocol: Literal["ui", "text"] = attrs.field(default="ui", kw_only=True)
-    """What the response's body should be: a UI message stream, or the model's plain text."""
+    protocol: Literal["ui", "text", "v4"] = attrs.field(default="ui", kw_only=True)
+    """What the response should be: a UI message stream, plain text or AI SDK 4's stream."""
     context: RequestContext | None = attrs.field(default=None, kw_only=True, eq=False)
     """How the chat that made it reads the response. It has no bearing on what is posted."""
 

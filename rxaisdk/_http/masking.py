@@ -11,7 +11,13 @@ from ..protocol import ChatError
 from ..protocol.internal import loads
 
 _SHORTEST = 6  # Anything shorter would be found in ordinary words.
-_HARMLESS = ("accept", "content-", "user-agent", "host", "origin", "sec-ch-", "sec-fetch-")
+# Whole names, since a credential's header may begin like one of these: `content-api-key`.
+_HARMLESS = re.compile(
+    r"accept(-(charset|encoding|language))?|content-(encoding|language|length|type)"
+    r"|host|origin|user-agent|sec-fetch-(dest|mode|site|storage-access|user)"
+    r"|sec-ch-ua(-(arch|bitness|full-version(-list)?|mobile|model|platform(-version)?))?",
+    re.IGNORECASE,
+)
 _COOKIE_VALUE = re.compile(r'="?([^;"]+)')
 _PLAIN_RUN = re.compile(r"([A-Za-z0-9_-]+)")
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
@@ -28,7 +34,7 @@ class Secrets:
     def __init__(self, headers: Mapping[str, str], others: Iterable[str]) -> None:
         found = set(others)
         for name, content in headers.items():
-            if not name.lower().startswith(_HARMLESS):
+            if not _HARMLESS.fullmatch(name):
                 found |= {content, *content.split()[-1:], *_COOKIE_VALUE.findall(content)}
         self.texts = sorted((text for text in found if len(text) >= _SHORTEST), key=len)[::-1]
         runs = {max(_PLAIN_RUN.findall(text), key=len, default="")[-32:] for text in self.texts}

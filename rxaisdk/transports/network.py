@@ -18,11 +18,15 @@ from ..protocol.internal import UnreachableError
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 MAX_HEADER_BYTES = 64 * 1024
 
+# A POST that crosses the server's close of an idle connection fails, and cannot be repeated: that
+# looks the same as a crash after the server has acted. So a connection is reused only for a time
+# well below any server's limit. gunicorn's is 2 s by default, and 1 s at the least.
+_REUSE_SECONDS = 0.5
+
 
 def new_session(**options: Any) -> aiohttp.ClientSession:
-    # No pool limit: streams hold their connections for minutes. Idle ones are dropped before
-    # Node and uvicorn drop them (5 s), since a POST on a dying connection cannot be repeated.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
+    # There is no limit on the pool, since streams hold their connections for minutes.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_REUSE_SECONDS)
     return aiohttp.ClientSession(
         connector=connector, cookie_jar=aiohttp.DummyCookieJar(), **options
     )

@@ -14,7 +14,7 @@ _SHORTEST = 6  # Anything shorter would be found in ordinary words.
 # Whole names, since a credential's header may begin like one of these: `content-api-key`.
 _HARMLESS = re.compile(
     r"accept(-(charset|encoding|language))?|content-(encoding|language|length|type)"
-    r"|host|origin|user-agent|sec-fetch-(dest|mode|site|storage-access|user)"
+    r"|host|origin|traceparent|user-agent|sec-fetch-(dest|mode|site|storage-access|user)"
     r"|sec-ch-ua(-(arch|bitness|full-version(-list)?|mobile|model|platform(-version)?))?",
     re.IGNORECASE,
 )

@@ -4,7 +4,8 @@ import asyncio
 import atexit
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
@@ -14,9 +15,10 @@ from .._util.callbacks import log, maybe_await
 from .._util.loops import after_fork, never_collect
 from ..chat import ChatController
 from ..chat.hosted import HostedController
+from ..protocol import ChatSnapshot
 from ..protocol.internal import stopped
 from .executor import CallerThreadExecutor, InterruptedCallError
-from .loop import is_on_loop, is_shared, shared_loop
+from .loop import is_on_loop, is_shared, refuse_gevent, shared_loop
 from .waiting import LoopCall, refuse_on_loop
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ class ControllerBridge:
     """Runs a controller on the shared loop, and its plain callbacks on the caller's thread."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        refuse_gevent()
         for name, callback in options.items():
             if name.startswith("on_") and callback:
                 options[name] = partial(self._run_callback, name, callback)
@@ -86,6 +89,30 @@ class ControllerBridge:
             if self.may_wait() and not (was_busy and len(self.executor.active_calls) > 1):
                 self.run(partial(self._wait_for_effects, has_sent=is_busy and not was_busy))
 
+    def submit(self, give: Callable[[ChatController], Any]) -> Future[ChatSnapshot]:
+        """Call any method, and wait on the loop for what `run` or `command` would wait for."""
+        controller = self.on_shared_loop()
+
+        async def apply(chat: ChatController) -> ChatSnapshot:
+            was_busy, result = controller.is_busy, None
+            try:
+                if (awaitable := give(chat)) is None:
+                    await self._wait_for_effects(chat, has_sent=controller.is_busy and not was_busy)
+                else:
+                    result = await awaitable
+            except Exception:  # A GUI seldom looks at the future.
+                log.exception("A command of chat.background failed")
+                raise
+            return result or chat.snapshot
+
+        work = self._with_callbacks(apply)()
+        return asyncio.run_coroutine_threadsafe(work, shared_loop())
+
+    def submit_close(self) -> Future[ChatSnapshot]:
+        closing = self.submit(ChatController.aclose)
+        closing.add_done_callback(lambda _: _entered.discard(self))
+        return closing
+
     async def _wait_for_effects(self, controller: ChatController, *, has_sent: bool) -> None:
         if has_sent:
             try:
@@ -97,6 +124,11 @@ class ControllerBridge:
         self.controller.raise_if_unsaved()
 
     def _loop_call(self, work: Callable[[ChatController], Awaitable[T]]) -> LoopCall[T]:
+        return LoopCall(self._with_callbacks(work))
+
+    def _with_callbacks(
+        self, work: Callable[[ChatController], Awaitable[T]]
+    ) -> Callable[[], Coroutine[Any, Any, T]]:
         controller = self.on_shared_loop()
 
         async def perform() -> T:
@@ -106,7 +138,7 @@ class ControllerBridge:
                 await controller.saved()
                 await controller.callbacks.wait(controller.callbacks.tasks)
 
-        return LoopCall(perform)
+        return perform
 
     @contextmanager
     def _active_call(self) -> Iterator[None]:
@@ -163,9 +195,8 @@ class ControllerBridge:
 
 
 _bridges: "weakref.WeakValueDictionary[int, ControllerBridge]" = weakref.WeakValueDictionary()
-_entered: set[ControllerBridge] = (
-    set()
-)  # They hold connections, so they must live until they are closed.
+# They hold connections, so they must live until they are closed.
+_entered: set[ControllerBridge] = set()
 
 
 def _each_bridge() -> list[ControllerBridge]:

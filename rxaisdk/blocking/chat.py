@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from concurrent.futures import Future
 from operator import attrgetter
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
@@ -61,6 +62,15 @@ def _plain(
     return _like(method)(call)
 
 
+def _submits(
+    method: Callable[Concatenate[ChatController, P], Turn | None],
+) -> Callable[Concatenate["Background", P], Future[ChatSnapshot]]:
+    def call(self: "Background", /, *arguments: Any, **options: Any) -> Future[ChatSnapshot]:
+        return self._bridge.submit(lambda chat: method(chat, *arguments, **options))
+
+    return _like(method)(call)
+
+
 class _Observed(Generic[T]):
     """The controller's observable of the same name."""
 
@@ -72,7 +82,7 @@ class _Observed(Generic[T]):
 
 
 class Streaming:
-    """`chat.streaming`: the six methods that send, each with a `BlockingTurn` as its result."""
+    """`chat.streaming`: the methods that send, each with a `BlockingTurn` as its result."""
 
     def __init__(self, bridge: ControllerBridge) -> None:
         self._bridge = bridge
@@ -81,8 +91,49 @@ class Streaming:
     send_message = _streams(ChatController.send_message)
     regenerate = _streams(ChatController.regenerate)
     continue_turn = _streams(ChatController.continue_turn)
+    retry_turn = _streams(ChatController.retry_turn)
     resume_stream = _streams(ChatController.resume_stream)
     respond_to_approvals = _streams(ChatController.respond_to_approvals)
+
+
+class Background:
+    """`chat.background`: the chat's commands, for a thread that must never wait, such as a GUI's.
+
+    Each returns at once, and they take effect in the order of the calls. The future has the
+    snapshot once what the command set off has ended and is saved. Cancelling it stops that turn.
+    Misuse is the future's exception, and is logged too.
+    """
+
+    def __init__(self, bridge: ControllerBridge) -> None:
+        self._bridge = bridge
+
+    send_text = _submits(ChatController.send_text)
+    send_message = _submits(ChatController.send_message)
+    regenerate = _submits(ChatController.regenerate)
+    continue_turn = _submits(ChatController.continue_turn)
+    retry_turn = _submits(ChatController.retry_turn)
+    resume_stream = _submits(ChatController.resume_stream)
+    respond_to_approvals = _submits(ChatController.respond_to_approvals)
+    approve = _submits(ChatController.approve)
+    deny = _submits(ChatController.deny)
+    add_tool_approval_response = _submits(ChatController.add_tool_approval_response)
+    add_tool_output = _submits(ChatController.add_tool_output)
+    add_tool_output_error = _submits(ChatController.add_tool_output_error)
+    stop = _submits(ChatController.stop)
+    clear_error = _submits(ChatController.clear_error)
+    send_queued = _submits(ChatController.send_queued)
+    remove_queued = _submits(ChatController.remove_queued)
+    remove_last_exchange = _submits(ChatController.remove_last_exchange)
+    switch_version = _submits(ChatController.switch_version)
+    seed_messages = _submits(ChatController.seed_messages)
+
+    def idle(self) -> Future[ChatSnapshot]:
+        """The snapshot, once no turn is running or about to. It stops nothing."""
+        return self._bridge.submit(ChatController.idle)
+
+    def close(self) -> Future[ChatSnapshot]:
+        """Stop the turn, finish saving, complete the observables and let go of the transport."""
+        return self._bridge.submit_close()
 
 
 class BlockingChat:
@@ -120,6 +171,11 @@ class BlockingChat:
         """The methods that send, for a `with` block that reads the turn as it comes."""
         return Streaming(self._bridge)
 
+    @property
+    def background(self) -> Background:
+        """The commands, each of which returns a `concurrent.futures.Future` at once."""
+        return Background(self._bridge)
+
     snapshots = _Observed[ChatSnapshot]()
     events = _Observed[UIStreamEvent]()
     data_events = _Observed[DataEvent]()
@@ -134,6 +190,7 @@ class BlockingChat:
     send_message = _waits(ChatController.send_message)
     regenerate = _waits(ChatController.regenerate)
     continue_turn = _waits(ChatController.continue_turn)
+    retry_turn = _waits(ChatController.retry_turn)
     resume_stream = _waits(ChatController.resume_stream)
     respond_to_approvals = _waits(ChatController.respond_to_approvals)
 
@@ -145,6 +202,7 @@ class BlockingChat:
     send_queued = _plain(ChatController.send_queued)
     remove_queued = _plain(ChatController.remove_queued)
     remove_last_exchange = _plain(ChatController.remove_last_exchange)
+    switch_version = _plain(ChatController.switch_version)
     seed_messages = _plain(ChatController.seed_messages)
 
     def approve(self, approval: PendingApproval) -> ChatSnapshot:

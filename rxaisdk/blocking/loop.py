@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import sys
 import threading
 from contextlib import suppress
 
@@ -45,10 +46,21 @@ _starting = threading.RLock()
 _thread: _LoopThread | None = None
 
 
+def refuse_gevent() -> None:
+    """Under gevent, the loop's thread would be a greenlet, and all others would see its loop."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        raise RuntimeError(
+            "rxaisdk.blocking needs real threads, and gevent has patched `threading`. Use a"
+            " threaded worker (gunicorn -k gthread), or monkey.patch_all(thread=False, queue=False)"
+        )
+
+
 def shared_loop() -> asyncio.AbstractEventLoop:
     """The loop, which is started if it does not run in this process yet."""
     global _thread
     if _thread is None:
+        refuse_gevent()
         with _starting:
             if _thread is None:
                 thread = _LoopThread()

@@ -1,5 +1,6 @@
 """A turn for `with` and `for`."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -15,6 +16,8 @@ from .waiting import Wakeup
 
 T = TypeVar("T")
 
+_NEVER_ENTERED = "a turn sends nothing until it is entered: use `with ... as turn:`"
+
 
 class BlockingTurn:
     """What the methods of `chat.streaming` return. Nothing goes out until it is entered.
@@ -28,6 +31,7 @@ class BlockingTurn:
     def __init__(self, bridge: ControllerBridge, make: Callable[[ChatController], Turn]) -> None:
         self._bridge, self._make = bridge, make
         self._begun: Turn | None = None
+        self._is_claimed = False
 
     @property
     def text(self) -> Iterator[str]:
@@ -78,6 +82,7 @@ class BlockingTurn:
     def __enter__(self) -> Self:
         if self._begun:
             raise RuntimeError("a turn can be entered only once")
+        self._is_claimed = True
         self._bridge.require_free()
         self._loop, self._executor = shared_loop(), self._bridge.executor
 
@@ -101,13 +106,18 @@ class BlockingTurn:
             finally:
                 self._executor.leave(self)
 
+    def __del__(self) -> None:
+        if not self._is_claimed:
+            warnings.warn(_NEVER_ENTERED, RuntimeWarning, stacklevel=2)
+
     def __repr__(self) -> str:
         return f"<BlockingTurn, {self._begun.snapshot.status if self._begun else 'not begun'}>"
 
     @property
     def _turn(self) -> Turn:
         if self._begun is None:
-            raise RuntimeError("a turn sends nothing until it is entered: use `with ... as turn:`")
+            self._is_claimed = True  # The error says all that the warning would.
+            raise RuntimeError(_NEVER_ENTERED)
         if self._executor.is_wanted and self._bridge.may_wait() and is_shared(self._loop):
             # Client tools wait for saves, so a block that polls must run them.
             self._executor.run_due()

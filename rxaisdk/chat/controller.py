@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import copy_context
+from functools import partial
 from types import NoneType
 from typing import Any, Self
 
@@ -30,15 +31,15 @@ from ..protocol.internal import (
     MergeMetadata,
     ReadOptions,
     ToolResult,
-    as_messages,
+    as_transcript,
     copy_json,
-    deep_freeze,
     deep_merge,
 )
 from .backoff import Reconnect, Retry
 from .details import ApprovalDecision, ChatFinishDetails
 from .jobs.runner import ChatIO, Predicate
 from .jobs.tools import ClientTool
+from .jobs.turn_log import TurnLog
 from .outgoing import Attachment, as_message, text_message
 from .pipeline import ChatPipeline
 from .request import lowercase
@@ -89,6 +90,8 @@ class ChatController:
         require_protocol_header: Refuse a response without the protocol's two headers.
         require_finish: Take any end without `finish` or `abort` for a cut.
         merge_metadata: Joins a message's metadata with more. By default a deep merge.
+        timeout: The seconds that a whole turn may take, with its retries and client tools.
+        tracer: An OpenTelemetry tracer. Each turn is a span, and so are its requests and tools.
         limits: The bounds on what a server can make the chat hold or do.
     """
 
@@ -114,6 +117,8 @@ class ChatController:
         require_finish: bool = False,
         merge_metadata: MergeMetadata = deep_merge,
         limits: Limits = DEFAULT_LIMITS,
+        timeout: float | None = None,
+        tracer: Any = None,
     ) -> None:
         if isinstance(transport, str):
             raise TypeError("pass a transport, such as HttpChatTransport(url), and not a URL")
@@ -121,6 +126,9 @@ class ChatController:
         _require("reconnect", reconnect, (NoneType, Reconnect), "Reconnect(), or None")
         _require("limits", limits, Limits, "Limits()")
         _require("tools", tools, (NoneType, Mapping), "a dict of functions by name")
+        _require("timeout", timeout, (NoneType, int, float), "a number of seconds, or None")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout must be more than 0 seconds, or None, not {timeout}")
         read_options = ReadOptions(
             require_protocol_header,
             require_finish,
@@ -137,8 +145,16 @@ class ChatController:
         settings = Settings(
             chat_id, read_options, frozenset(runnable), bool(predicate), reconnect, retry
         )
-        io = ChatIO(transport, require_operators(operators), runnable, predicate, on_checkpoint)
-        self._pipeline = ChatPipeline(settings, deep_freeze(as_messages(messages)), io)
+        io = ChatIO(
+            transport,
+            require_operators(operators),
+            runnable,
+            predicate,
+            on_checkpoint,
+            timeout,
+            _log_maker(tracer),
+        )
+        self._pipeline = ChatPipeline(settings, as_transcript(messages), io)
         store = self._store = self._pipeline.store
         self._transport, self._holds_transport, self._is_closing = transport, False, False
         if on_error:
@@ -212,7 +228,7 @@ class ChatController:
         """Send `text`, with `files` as paths or parts, and the message's `metadata`.
 
         During a turn it waits in the queue. With `message_id`, it replaces that user message, and
-        all that followed is dropped.
+        all that followed is kept as an earlier version.
         """
 
         def make(options: MakeOptions) -> Command:
@@ -245,7 +261,10 @@ class ChatController:
         extra_body: Body = None,
         extra_headers: Headers = None,
     ) -> Turn:
-        """Drop the last reply, the reply `message_id` or all after that user message, and ask."""
+        """Ask again for the last reply, the reply `message_id`, or the one to that user message.
+
+        What it replaces is kept as an earlier version.
+        """
         make = self._later(
             lambda t: commands.Regenerate(message_id, t()), extra_body, extra_headers
         )
@@ -255,6 +274,16 @@ class ChatController:
     def continue_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Send the transcript with no new message. During a turn, wait for that turn."""
         make = self._later(lambda options: commands.Continue(options()), extra_body, extra_headers)
+        return Turn(self._pipeline, make)
+
+    @returns_turn
+    def retry_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
+        """Try the last turn again, if `snapshot.can_retry`. During a turn, wait for that turn.
+
+        If the reply has a decision or a tool's result, it is continued, so that no tool runs twice.
+        Otherwise it is regenerated.
+        """
+        make = self._later(lambda options: commands.RetryTurn(options()), extra_body, extra_headers)
         return Turn(self._pipeline, make)
 
     @returns_turn
@@ -364,9 +393,13 @@ class ChatController:
         """Drop the last user message and all that follows it."""
         self._store.dispatch(commands.RemoveLastExchange())
 
+    def switch_version(self, position: int, version: int) -> None:
+        """Show `snapshot.versions(position)[version]`, and what followed. It stops a turn."""
+        self._store.dispatch(commands.SwitchVersion(position, version))
+
     def seed_messages(self, messages: Iterable[UIMessage]) -> None:
         """Replace the transcript with `messages`, and drop the queue. Nothing runs or is sent."""
-        self._store.dispatch(commands.Seed(deep_freeze(as_messages(messages))))
+        self._store.dispatch(commands.Seed(as_transcript(messages)))
 
     # Closing
 
@@ -442,6 +475,17 @@ def _require(name: str, given: object, kind: Any, example: str) -> None:
     """Check an option now. Some are first used after a failure, which is too late to find out."""
     if not isinstance(given, kind):
         raise TypeError(f"{name} must be {example}, not {type(given).__name__}")
+
+
+def _log_maker(tracer: Any) -> Callable[[str], TurnLog]:
+    if tracer is None:
+        return TurnLog
+    from opentelemetry.trace import Tracer
+
+    from .jobs.traces import TracedTurnLog
+
+    _require("tracer", tracer, Tracer, 'trace.get_tracer("app"), or None')
+    return partial(TracedTurnLog, tracer=tracer)
 
 
 def _sending(message: UIMessage, message_id: str | None, options: SendOptions) -> Command:

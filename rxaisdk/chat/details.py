@@ -5,8 +5,11 @@ from typing import Any
 
 import attrs
 
+from ..operators import TurnMetrics
 from ..protocol import ChatError, ChatSnapshot, UIMessage
 from ..protocol.internal import DISCONNECTS, NO_EXTRA, Value, reply_of, value
+
+_NOT_TIMED = TurnMetrics(None, (), 0.0, {}, requests=0)
 
 
 @value
@@ -32,6 +35,8 @@ class ChatFinishDetails(Value):
     error: ChatError | None
     headers: Mapping[str, str] = attrs.field(default=NO_EXTRA, repr=False)
     """Those of the turn's last response, with lowercase names."""
+    metrics: TurnMetrics = attrs.field(default=_NOT_TIMED, repr=False, eq=False, kw_only=True)
+    """The turn's timing. Tokens are timed if `finishes` had a subscriber when the turn began."""
 
 
 def finish_fields(snapshot: ChatSnapshot, error: ChatError | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ..protocol import (
     ToolUIPart,
     UIStreamEvent,
 )
-from ..protocol.internal import is_asking, looks_different, one_edit, pending_approval
+from ..protocol.internal import is_asking, is_other, looks_different, one_edit, pending_approval
 from .state.chat_state import Step
 from .subject import ReportError
 
@@ -86,7 +86,7 @@ class _ChangedSnapshots(Stage[Step, ChatSnapshot]):
             has_changed = before is None or looks_different(before, now)
             if has_changed and before and chat is not self._chat:
                 # A command can rebuild a snapshot and yet leave it the same.
-                has_changed = bool(one_edit(before, now)) or before != now
+                has_changed = bool(one_edit(before, now)) or is_other(before, now)
             self._chat, self._read_state = chat, reader.state
         if has_changed:
             self.emit(now)

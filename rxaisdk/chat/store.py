@@ -19,7 +19,7 @@ from .._util.callbacks import LOGGED_ERRORS, call_and_log, log
 from .._util.loops import call_on, hand_over, running_loop
 from ..operators.stage import Inlet, Joinable
 from ..protocol import ChatError, ChatSnapshot
-from ..protocol.internal import Messages
+from ..protocol.internal import Messages, forks_of
 from .callbacks import CallbackRunner
 from .details import ChatFinishDetails, finish_fields
 from .jobs.fetch import ReadResponse
@@ -35,12 +35,14 @@ from .state.effects import (
     Interrupted,
     Notice,
     RequestSent,
+    Rested,
     ToolRan,
     TurnBegan,
     TurnEnded,
     TurnId,
 )
 from .subject import IsolatedSubject, Subscription
+from .timing import TurnTimer
 
 T = TypeVar("T")
 
@@ -79,6 +81,7 @@ class ChatStore(abc.ObserverBase[Step]):
         self._backlog: deque[Callable[[], object]] = deque()
         self._is_publishing = False
         self._following: list[TurnObserver] = []
+        self._timer: TurnTimer | None = None
         self._rested: asyncio.Event | None = None
         self._escaped: BaseException | None = None
 
@@ -195,7 +198,7 @@ class ChatStore(abc.ObserverBase[Step]):
             # A step that ends a turn still belongs to it, and one that begins a turn to the new.
             context = self.state.context if chat.context is None else chat.context
             self.state = chat
-            self.jobs.follow(chat.job, chat.context)
+            self.jobs.follow(chat)
         self._backlog.append(partial(self._publish, step, context))
         if not self._is_publishing:
             self._drain()
@@ -236,11 +239,19 @@ class ChatStore(abc.ObserverBase[Step]):
                 self._following.append(self.turns[id])
                 self.turns[id].on_effect(effect)
             case RequestSent() | ToolRan():
+                self._time(effect)
                 for turn in self._following:
                     turn.on_effect(effect)
             case Finished(snapshot, headers) if self.finishes.subscriptions:
                 fields = finish_fields(snapshot, snapshot.error)
+                if self._timer:
+                    fields["metrics"] = self._timer.metrics(snapshot)
                 self.finishes.emit(ChatFinishDetails(**fields, headers=headers))
+            case Rested():
+                self.jobs.end_turn(effect)
+                if timer := self._timer:
+                    self._timer = None
+                    timer.stop()
             case TurnEnded(id):
                 turn = self.turns.pop(id)
                 turn.on_effect(effect)
@@ -257,11 +268,22 @@ class ChatStore(abc.ObserverBase[Step]):
             case FollowUp(action):
                 self._push(action)
 
+    def _time(self, effect: RequestSent | ToolRan) -> None:
+        if self._timer is None:
+            self._timer = TurnTimer(self.steps if self.finishes.subscriptions else None)
+        if isinstance(effect, RequestSent):
+            self._timer.watch.request(effect.time, effect.pause)
+        else:
+            self._timer.watch.client_tool(*effect)
+
     def _on_notice(self, notice: Notice) -> None:
         saved, shown = self._saved, self._published[1].snapshot
         if notice is Notice.CHECKPOINT:
             self._saved = shown
-            if self.checkpoints.subscriptions and saved.messages != shown.messages:
+            if self.checkpoints.subscriptions and (
+                saved.messages != shown.messages
+                or forks_of(saved.messages) is not forks_of(shown.messages)
+            ):
                 self.checkpoints.emit(shown.messages)
         elif notice is Notice.CLOSING:
             self.jobs.expect_close()

@@ -53,7 +53,7 @@ class Stopwatch:
     """Works out `TurnMetrics` from requests and events with their times."""
 
     def __init__(self, client_tools: Mapping[str, float] = NO_EXTRA) -> None:
-        self._began = self._asked = self._latest = 0.0
+        self._began = self._asked = self._latest = self._paused = 0.0
         self._requests = 0
         self._first: float | None = None
         self._token: float | None = None
@@ -61,13 +61,16 @@ class Stopwatch:
         self._inputs: dict[str, float] = {}
         self._tools = dict(client_tools)
 
-    def request(self, time: float) -> None:
+    def request(self, time: float, pause: float = 0.0) -> None:
+        """A request has gone out. The `pause` before it is left out of all times."""
+        self._paused += pause
+        time -= self._paused
         self._began = self._began if self._requests else time
         self._asked = self._latest = time
         self._requests, self._token = self._requests + 1, None
 
     def event(self, event: UIStreamEvent, time: float) -> None:
-        self._latest = time
+        time = self._latest = time - self._paused
         match event:
             case TextDeltaEvent() | ReasoningDeltaEvent():
                 if self._token is not None:
@@ -84,8 +87,12 @@ class Stopwatch:
                 began = max(self._inputs.get(event.tool_call_id, self._asked), self._asked)
                 self._tools[event.tool_call_id] = time - began
 
+    def client_tool(self, tool_call_id: str, seconds: float) -> None:
+        self._tools[tool_call_id] = seconds
+
     def metrics(self, end: float | None = None) -> TurnMetrics:
-        duration = (self._latest if end is None else end) - self._began if self._requests else 0.0
+        last = self._latest if end is None else end - self._paused
+        duration = last - self._began if self._requests else 0.0
         return TurnMetrics(self._first, tuple(self._gaps), duration, self._tools, self._requests)
 
 

@@ -7,6 +7,7 @@ from .model.errors import (
     ChatHttpError,
     ChatLimitError,
     ChatProtocolError,
+    ChatTimeoutError,
     ChatValueError,
 )
 from .model.events import (
@@ -77,6 +78,7 @@ __all__ = [
     "ChatProtocolError",
     "ChatSnapshot",
     "ChatStatus",
+    "ChatTimeoutError",
     "ChatValueError",
     "Citation",
     "CitationSource",

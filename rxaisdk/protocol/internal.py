@@ -12,6 +12,7 @@ from .model.snapshot import (
     exchange_start,
     has_reply,
     is_asking,
+    is_other,
     last_message_of,
     looks_different,
     message_count,
@@ -27,6 +28,7 @@ from .model.snapshot import (
 from .model.tolerance import report_tolerated
 from .model.user_types import exactly, require_readable, require_writable
 from .model.value import NO_EXTRA, Value, build, deep_freeze, fast_evolve, value
+from .model.versions import as_transcript, cut, forks_of, resolve_position, switch, with_forks
 from .reduce.apply import MergeMetadata, apply_rule, ended, stopped, submitted
 from .reduce.calls import (
     Messages,

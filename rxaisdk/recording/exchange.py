@@ -14,6 +14,7 @@ from ..protocol import (
     ChatHttpError,
     ChatLimitError,
     ChatProtocolError,
+    ChatTimeoutError,
 )
 from ..protocol.internal import PROTOCOL_HEADER, TruncatedStreamError, UnreachableError
 
@@ -34,6 +35,7 @@ ERROR_TYPES: dict[str, type[ChatError]] = {
     "TruncatedStreamError": TruncatedStreamError,
     "ChatHttpError": ChatHttpError,
     "ChatLimitError": ChatLimitError,
+    "ChatTimeoutError": ChatTimeoutError,
     "AiStreamError": AiStreamError,
 }
 """The keys are stored in recordings, so they must stay the same if a class is renamed."""

@@ -32,7 +32,7 @@ from rxaisdk import (
     load_messages,
 )
 from rxaisdk import operators as ai
-from rxaisdk.blocking import BlockingChat, BlockingTurn, Streaming, in_background
+from rxaisdk.blocking import Background, BlockingChat, BlockingTurn, Streaming, in_background
 from rxaisdk.testing import AsgiTransport, ScriptedTransport, demo_server
 from rxaisdk.transports import HttpChatTransport
 
@@ -293,7 +293,7 @@ def test_callbacks_have_the_context_of_each_call_over_one_connection():
             for name in "ada", "bo":
                 user.set(name)
                 chat.send_text("Hi")
-    assert seen == ["ada"] * 3 + ["bo"] * 3
+    assert seen == ["ada"] * 4 + ["bo"] * 4
 
 
 # Callbacks
@@ -585,12 +585,15 @@ def public(cls):
 
 
 def test_it_has_all_that_the_controller_has_with_the_same_parameters():
-    assert public(BlockingChat) - {"close", "streaming"} == public(ChatController) - {"aclose"}
+    assert public(BlockingChat) - {"background", "close", "streaming"} == public(ChatController) - {
+        "aclose"
+    }
     assert public(BlockingTurn) - {"wait"} == public(Turn) - {"send", "throw", "close"}
     methods = {n for n in public(ChatController) if callable(getattr(ChatController, n))}
     signatures = {n: inspect.signature(getattr(ChatController, n)) for n in {*methods, "__init__"}}
     assert public(Streaming) == {n for n in methods if signatures[n].return_annotation is Turn}
-    for cls in BlockingChat, Streaming:
+    assert public(Background) == (methods - {"aclose", "turn"}) | {"close"}
+    for cls in BlockingChat, Streaming, Background:
         for name in public(cls) & methods:
             assert inspect.signature(getattr(cls, name)).parameters == signatures[name].parameters
     assert inspect.signature(BlockingChat) == inspect.signature(ChatController)

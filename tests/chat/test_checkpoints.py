@@ -54,6 +54,8 @@ async def test_there_is_a_checkpoint_for_each_change_that_is_worth_saving():
         (["Hi", ""], [asked, asked]),
         (["Hi", ""], [answered, asked]),
         (["Hi", ""], [answered, answered]),
+        (["Hi", ""], [done, answered]),
+        (["Hi", ""], [done, done]),
         (["Hi", "Done"], [done, done]),
         (["Hi", "a"], []),
         ([], []),
@@ -78,7 +80,7 @@ async def test_a_chat_loaded_from_any_checkpoint_asks_only_what_was_not_answered
     )
     for approval in (await chat.send_text("Hi")).pending_approvals:
         await chat.respond_to_approvals([ApprovalDecision(approval.approval_id, True)])
-    for saved, open_count in zip(stored[1:-1], [2, 1, 0], strict=True):
+    for saved, open_count in zip(stored[1:4], [2, 1, 0], strict=True):
         loaded, transport = scripted(BOTH_DONE, messages=load_messages(saved))
         decisions = [ApprovalDecision(a.approval_id, True) for a in loaded.pending_approvals]
         assert len(decisions) == open_count

@@ -108,7 +108,7 @@ async def test_between_turns_a_command_runs_as_whoever_gives_it():
     await chat.idle()
     user.set("cy")
     chat.remove_last_exchange()
-    assert saved == ["ada", "ada", "bob", "bob", "cy"]
+    assert saved == ["ada", "ada", "bob", "bob", "bob", "cy"]
 
 
 async def test_a_subscribers_context_does_not_depend_on_the_size_of_a_read():

@@ -29,6 +29,7 @@ from ..response import ChatResponse
 from ..state.effects import Fetch, RequestSent
 from ..state.reports import Sending
 from ..transport import ChatTransport, Interruption
+from .turn_log import RequestLog, TurnLog
 
 Push = Callable[[Any], None]
 """Puts an event or an `Action` into the chat's scan."""
@@ -52,32 +53,47 @@ class Fetcher:
         self._is_dropped = self._is_closing = False
 
     async def run(
-        self, transport: ChatTransport, read: ReadResponse, push: Push
+        self, transport: ChatTransport, read: ReadResponse, push: Push, turn_log: TurnLog
     ) -> Opened | Closed:
         """Push all but the last report, which it returns once the connection is closed."""
         job, loop, pause = self._job, asyncio.get_running_loop(), 0.0
-        is_resume = job.request.is_resume
         if job.pause:
             began = loop.time()
             await job.pause.wait()
             pause = loop.time() - began
-        sent = RequestSent(loop.time(), pause, is_resume)
+        sent = RequestSent(loop.time(), pause, job.request.is_resume)
         self._asked_at = sent.time if self._asked_at is None else self._asked_at
         push(Sending(sent))
+        with turn_log.request(job.request, job.tries) as entry:
+            end = await self._exchange(transport, read, push, entry)
+            entry.error = end.cause if isinstance(end, Closed) else None
+        return end
+
+    async def _exchange(
+        self, transport: ChatTransport, read: ReadResponse, push: Push, entry: RequestLog
+    ) -> Opened | Closed:
+        request = self._request()
+        if entry.headers:
+            request = attrs.evolve(
+                request, extra_headers={**request.extra_headers, **entry.headers}
+            )
+        is_resume = request.is_resume
         try:
-            response = await (transport.reconnect if is_resume else transport.send)(self._request())
+            response = await (transport.reconnect if is_resume else transport.send)(request)
             if response is None and not is_resume:
                 raise TypeError("send() returned None")
             opened = Opened(response.status_code, response.headers) if response else Opened(204)
         except Exception as error:
             return Closed(as_chat_error(error))
+        entry.status_code = opened.status_code
         if response is None:
             return opened
         if not self._is_dropped:  # It is dropped if the transport has swallowed the cancellation.
             push(opened)
         if not (is_success(opened.status_code) or self._is_dropped):
             return Closed(await read_http_error(response))
-        info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=loop.time)
+        clock = asyncio.get_running_loop().time
+        info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=clock)
         return Closed(await self._read_body(response, info, read, push))
 
     def expect_close(self) -> None:

@@ -14,13 +14,16 @@ from ...operators.stage import Inlet
 from ...protocol import ChatError
 from ...protocol.internal import Closed, Messages, Opened, ToolResult, callback_error
 from ..callbacks import CallbackRunner
-from ..state.effects import Action, CallPredicate, Fetch, Interrupted, Job, RunTools
+from ..state.chat_state import ChatState
+from ..state.commands import TimeOut
+from ..state.effects import Action, CallPredicate, Fetch, Interrupted, Job, Rested, RunTools
 from ..state.reports import JobLost, NotSent, PredicateAnswered, ToolReported, ToolsEnded
 from ..subject import ReportError
 from ..transport import ChatTransport
 from .checkpoints import Saver
 from .fetch import Fetcher, ReadResponse
 from .tools import ClientTool, run_all
+from .turn_log import TurnLog
 
 Predicate = Callable[[Messages], bool | Awaitable[bool]]
 
@@ -33,6 +36,8 @@ class ChatIO(NamedTuple):
     tools: Mapping[str, ClientTool]
     send_automatically_when: Predicate | None
     on_checkpoint: Callable[[Messages], object] | None
+    timeout: float | None
+    new_log: Callable[[str], TurnLog]
 
 
 class JobRunner:
@@ -54,16 +59,37 @@ class JobRunner:
         self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
         self._fetcher: Fetcher | None = None
+        # By turn number. An edit begins a turn before the end of the last one has been published.
+        self._turns: dict[int, tuple[TurnLog, asyncio.TimerHandle | None]] = {}
 
-    def follow(self, job: Job | None, context: Context | None) -> None:
-        """Cancel the job that is no longer wanted, and start `job` in a copy of `context`."""
+    def follow(self, chat: ChatState) -> None:
+        """Cancel the job that is no longer wanted, and start the chat's in its context."""
+        job, context = chat.job, chat.context
         if job is not self._job:
             self._drop()
             self._job = job
             if isinstance(job, Fetch):
-                self._start(self._fetch(job), context)
+                self._start(self._fetch(job, self._log_of(chat)), context)
             elif isinstance(job, RunTools):
-                self._start(self._run_tools(job), context)
+                self._start(self._run_tools(job, self._log_of(chat)), context)
+
+    def end_turn(self, rested: Rested) -> None:
+        turn_log, timer = self._turns.pop(rested.turn_number, (None, None))
+        if timer:
+            timer.cancel()
+        if turn_log:
+            turn_log.end(rested.snapshot)
+
+    def _log_of(self, chat: ChatState) -> TurnLog:
+        """A turn's first job begins its log, and starts the clock of its timeout."""
+        number, seconds = chat.turn_number, self._io.timeout
+        if number not in self._turns:
+            context, timer = Context() if chat.context is None else chat.context.copy(), None
+            if seconds is not None:
+                loop, timeout = asyncio.get_running_loop(), TimeOut(number, seconds)
+                timer = loop.call_later(seconds, self._push, timeout, context=context)
+            self._turns[number] = context.run(self._io.new_log, chat.settings.id), timer
+        return self._turns[number][0]
 
     def expect_close(self) -> None:
         if self._fetcher:
@@ -141,17 +167,19 @@ class JobRunner:
         if task is self._task:
             self._push(JobLost())
 
-    async def _fetch(self, job: Fetch) -> None:
+    async def _fetch(self, job: Fetch, turn_log: TurnLog) -> None:
         if self.closing:
             await asyncio.wait(self.closing)
         # Save a decision before sending it, so that a restart does not ask for it again.
         if job.has_answers and self.saver and (unsaved := await self.saver.ensure_saved()):
             return self._report(job, NotSent(unsaved))
         fetcher = self._fetcher = Fetcher(job, self._fetcher, bool(self._io.operators))
-        end = await fetcher.run(self._io.transport, self._read, self._inputs.observer.on_next)
+        end = await fetcher.run(
+            self._io.transport, self._read, self._inputs.observer.on_next, turn_log
+        )
         self._report(job, end)
 
-    async def _run_tools(self, job: RunTools) -> None:
+    async def _run_tools(self, job: RunTools, turn_log: TurnLog) -> None:
         if self.saver and (unsaved := await self.saver.ensure_saved()):
             return self._report(job, ToolsEnded(unsaved))
         clock = asyncio.get_running_loop().time
@@ -162,7 +190,7 @@ class JobRunner:
                 self._push(ToolReported(result, clock() - began))
 
         runs = [(self._io.tools[call.tool_name], call) for call in job.calls]
-        await run_all(runs, report, self._callbacks)
+        await run_all(runs, report, self._callbacks, turn_log)
         self._report(job, ToolsEnded())
 
     async def _await_predicate(self, job: CallPredicate, answer: Awaitable[bool]) -> None:

@@ -9,11 +9,12 @@ from contextlib import aclosing, suppress
 from types import SimpleNamespace
 from typing import Any, get_args, get_origin, get_type_hints
 
-from ..._util.callbacks import maybe_await
+from ..._util.callbacks import LOGGED_ERRORS, log, maybe_await
 from ..._util.threads import ShutdownSafePool
 from ...protocol import ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolUIPart
 from ...protocol.internal import ToolResult, require_readable, require_writable
 from ..callbacks import CallbackRunner
+from .turn_log import TurnLog
 
 Report = Callable[[ToolResult], None]
 
@@ -52,25 +53,20 @@ class ClientTool:
 
     async def run(self, call: ToolUIPart, report: Report, threads: Executor) -> None:
         id = call.tool_call_id
-        try:
-            arguments = [call.input_as(self._input_type)] if self._takes_input else []
-            if self._is_async:
-                output = self._function(*arguments)
-            else:
-                output = await asyncio.get_running_loop().run_in_executor(
-                    threads, contextvars.copy_context().run, self._call_sync, arguments
-                )
-            output = await maybe_await(output)
-            if inspect.isasyncgen(output):
-                async with aclosing(output) as outputs:
-                    output = None
-                    async for output in outputs:
-                        report(ToolOutputAvailableEvent(id, output, preliminary=True))
-            report(ToolOutputAvailableEvent(id, output))
-        except (Exception, asyncio.CancelledError) as error:
-            # A CancelledError is either from a stop, after which reports are ignored, or from
-            # something that the tool awaited.
-            report(ToolOutputErrorEvent(id, str(error) or type(error).__name__))
+        arguments = [call.input_as(self._input_type)] if self._takes_input else []
+        if self._is_async:
+            output = self._function(*arguments)
+        else:
+            output = await asyncio.get_running_loop().run_in_executor(
+                threads, contextvars.copy_context().run, self._call_sync, arguments
+            )
+        output = await maybe_await(output)
+        if inspect.isasyncgen(output):
+            async with aclosing(output) as outputs:
+                output = None
+                async for output in outputs:
+                    report(ToolOutputAvailableEvent(id, output, preliminary=True))
+        report(ToolOutputAvailableEvent(id, output))
 
     def _call_sync(self, arguments: list[Any]) -> Any:
         try:
@@ -102,11 +98,22 @@ def _output_type(returned: Any) -> Any:
 
 
 async def run_all(
-    runs: Sequence[tuple[ClientTool, ToolUIPart]], report: Report, callbacks: CallbackRunner
+    runs: Sequence[tuple[ClientTool, ToolUIPart]],
+    report: Report,
+    callbacks: CallbackRunner,
+    turn_log: TurnLog,
 ) -> None:
     async def run(tool: ClientTool, call: ToolUIPart) -> None:
-        with callbacks.user_call("a client tool"):
-            await tool.run(call, report, threads)
+        try:
+            with callbacks.user_call("a client tool"), turn_log.tool(call):
+                await tool.run(call, report, threads)
+        except LOGGED_ERRORS as error:
+            # A CancelledError is either from a stop, after which reports are ignored, or from
+            # something that the tool awaited.
+            if not (task := asyncio.current_task()) or not task.cancelling():
+                log.exception("The client tool %r raised", call.tool_name)
+            text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+            report(ToolOutputErrorEvent(call.tool_call_id, text))
 
     # Tools get their own pool, since the loop's has few threads and also resolves host names.
     threads = ShutdownSafePool(_MAX_THREADS, "rxaisdk-tool")

@@ -63,6 +63,8 @@ class _Fields:
     unsent_decision: ApprovalDecision | None = None
     """The latest decision that the user wants sent, and that has not gone out."""
     automatic_requests = 0
+    turn_number = 0
+    """How often the chat has come to rest. It tells one turn's jobs from the next one's."""
     is_closed = False
 
     @property

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from contextvars import Context
 from typing import NamedTuple, Protocol
 
-from ...protocol import ChatSnapshot, ChatStatus, ToolApprovalResponseEvent, UIMessage
+from ...protocol import (
+    ChatSnapshot,
+    ChatStatus,
+    ChatTimeoutError,
+    ToolApprovalResponseEvent,
+    UIMessage,
+)
 from ...protocol.internal import (
     DISCONNECTS,
     Messages,
@@ -12,15 +18,22 @@ from ...protocol.internal import (
     ToolResult,
     UnknownCallError,
     apply_rule,
+    as_transcript,
     awaits_approval,
+    cut,
     ended,
     exchange_start,
     fast_evolve,
+    has_result,
     is_answered,
     place_of_question,
     put_decision,
     put_result,
+    reply_of,
     reply_place,
+    resolve_position,
+    switch,
+    with_forks,
     with_messages,
 )
 from ..details import ApprovalDecision
@@ -87,7 +100,8 @@ class Edit(NamedTuple):
         index = _index_of(messages, id)
         if messages[index].role != "user":
             raise ValueError(f"only a user message can be edited, and {id!r} is not one")
-        _rewrite(chat, (*settled(chat, messages[:index]), fast_evolve(self.message, id=id)))
+        edited = (*settled(chat, messages[:index]), fast_evolve(self.message, id=id))
+        _rewrite(chat, with_forks(edited, cut(messages, index, keeps=True)))
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, message_id=id)
 
@@ -102,7 +116,8 @@ class Regenerate(NamedTuple):
         if not messages:
             raise ValueError("there is nothing to regenerate: the chat is empty")
         index = len(messages) - 1 if id is None else _index_of(messages, id)
-        _rewrite(chat, messages[: index + (messages[index].role != "assistant")])
+        index += messages[index].role != "assistant"
+        _rewrite(chat, with_forks(messages[:index], cut(messages, index, keeps=True)))
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, "regenerate-message", id)
 
@@ -124,6 +139,30 @@ class Continue(NamedTuple):
             _continue_message(chat, max(found, default=None))
         if chat.phase is Phase.CUT or not run_tools(chat):
             post_continuation(chat)
+
+
+class RetryTurn(NamedTuple):
+    options: SendOptions
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        if chat.in_turn:
+            return join_turn(chat, self.options.turn)
+        snapshot = chat.snapshot
+        if not snapshot.can_retry:
+            raise ValueError("there is no turn to retry: see snapshot.can_retry")
+        replies = snapshot.messages[exchange_start(snapshot.messages) :]
+        calls = [call for reply in (*replies, reply_of(snapshot)) for call in reply.tool_calls()]
+        if not any(call.approval or has_result(call) for call in calls):
+            extend_exchange(chat, self.options)  # It keeps the extras of the send that failed.
+            own = self.options._replace(body=chat.options.body, headers=chat.options.headers)
+            return Regenerate(None, own).apply(chat)
+        # A regenerate would forget the decisions and results, and so run those tools again.
+        if chat.phase is Phase.CUT or not any(fresh_calls(chat)):
+            messages = settled(chat, snapshot.messages, is_retry=True)
+            chat.snapshot = with_messages(snapshot, messages, reply_place(snapshot))
+            chat.sent = messages
+        Continue(self.options).apply(chat)
 
 
 class Resume(NamedTuple):
@@ -256,6 +295,19 @@ class Stop(NamedTuple):
         cancel_turn(chat)
 
 
+class TimeOut(NamedTuple):
+    """The turn with this number has run for `seconds`."""
+
+    turn_number: int
+    seconds: float
+
+    def apply(self, chat: ChatDraft) -> None:
+        if chat.is_busy and chat.turn_number == self.turn_number:
+            chat.emit(Notice.STOPPED)
+            text = f"the turn took longer than {self.seconds:g} s (timeout)"
+            cancel_turn(chat, ChatTimeoutError(text))
+
+
 class Abandon(NamedTuple):
     """A turn's await was cancelled, its block left, or its subscription disposed."""
 
@@ -290,11 +342,31 @@ class RemoveLastExchange(NamedTuple):
         _require_open(chat)
         messages = chat.snapshot.messages
         if start := exchange_start(messages):
-            _rewrite(chat, messages[: start - 1])
+            _rewrite(chat, with_forks(messages[: start - 1], cut(messages, start - 1, keeps=False)))
             chat.emit(Notice.CHECKPOINT)
             cancel_turn(chat)
         elif chat.is_busy:
             Stop().apply(chat)
+
+
+class SwitchVersion(NamedTuple):
+    position: int
+    version: int
+
+    def apply(self, chat: ChatDraft) -> None:
+        _require_open(chat)
+        snapshot, version = chat.snapshot, self.version
+        try:
+            position = resolve_position(self.position, len(snapshot.messages))
+        except IndexError as error:
+            raise ValueError(*error.args) from None
+        count = len(snapshot.versions(position))
+        if not -count <= version < count:
+            raise ValueError(f"there is no version {version}: position {position} has {count}")
+        if version % count != snapshot.version_index(position):
+            _rewrite(chat, as_transcript(switch(snapshot.messages, position, version % count)))
+            chat.emit(Notice.CHECKPOINT)
+            cancel_turn(chat)
 
 
 class Close(NamedTuple):

@@ -66,6 +66,13 @@ class Finished(NamedTuple):
     headers: Mapping[str, str]
 
 
+class Rested(NamedTuple):
+    """The last job of the turn with this number is over, and the chat shows `snapshot`."""
+
+    turn_number: int
+    snapshot: ChatSnapshot
+
+
 class RequestSent(NamedTuple):
     """A request has gone out at `time`, after `pause` seconds of backing off."""
 
@@ -116,6 +123,7 @@ Effect = (
     | Notice
     | CallPredicate
     | Finished
+    | Rested
     | ChatError
     | CommandRefused
 )

@@ -6,7 +6,12 @@ reports of jobs (`reports.py`). It names the job that should run, and lists the 
 
 from typing import Any
 
-from ...protocol import ChatSnapshot
+from ...protocol import (
+    ChatSnapshot,
+    ToolOutputAvailableEvent,
+    ToolOutputDeniedEvent,
+    ToolOutputErrorEvent,
+)
 from ...protocol.internal import EVENT_TYPES, Closed, Messages, Opened, ReadStage, ResponseReader
 from .chat_state import ChatDraft, ChatState, Effects, Settings, Step
 from .effects import CommandRefused, Notice
@@ -16,6 +21,8 @@ from .transitions import follow_reader
 _READING, _CLOSING = ReadStage.READING, ReadStage.CLOSING
 _FETCHING = Phase.FETCHING
 _FOR_THE_READER = EVENT_TYPES | {Opened, Closed}
+_RESULTS = frozenset({ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolOutputDeniedEvent})
+_SAVE: Effects = [(None, Notice.CHECKPOINT)]
 _EXPECT_CLOSE: Effects = [(None, Notice.CLOSING)]
 
 
@@ -30,6 +37,9 @@ def reduce(step: Step, item: Any) -> Step:
     if type(item) in _FOR_THE_READER:
         reader = reader.step(item)
         if reader.state.stage is _READING and chat.phase is _FETCHING:
+            for event in reader.new_events:
+                if type(event) in _RESULTS and not getattr(event, "preliminary", False):
+                    return chat, reader, _SAVE  # A restart must not have the tool run again.
             return chat, reader, ()
         if reader.state.stage is _CLOSING:
             return chat, reader, _EXPECT_CLOSE

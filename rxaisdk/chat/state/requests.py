@@ -76,8 +76,9 @@ def post_next(chat: ChatDraft) -> None:
     post(chat, (*settled(chat, chat.snapshot.messages), queued.message))
 
 
-def settled(chat: ChatDraft, messages: Messages) -> Messages:
-    return settle(messages, are_inferred=chat.settings.read_options.infer_approval_on_finish)
+def settled(chat: ChatDraft, messages: Messages, *, is_retry: bool = False) -> Messages:
+    are_inferred = chat.settings.read_options.infer_approval_on_finish
+    return settle(messages, are_inferred=are_inferred, is_retry=is_retry)
 
 
 def resume(chat: ChatDraft, tries: int = 0, pause: Pause | None = None) -> None:
@@ -114,7 +115,7 @@ def _request(chat: ChatDraft, messages: Messages, **fields: Any) -> ChatRequest:
         chat.last_request = None
     return ChatRequest(
         settings.id,
-        messages,
+        tuple(messages),  # A request has no use for the other versions.
         extra_body=options.body,
         extra_headers=options.headers,
         context=RequestContext(options.reply_id, is_same_turn, settings.read_options),

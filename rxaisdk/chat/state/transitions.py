@@ -27,6 +27,7 @@ from .effects import (
     FollowUp,
     Interrupted,
     Notice,
+    Rested,
     RunTools,
     TurnEnded,
     TurnId,
@@ -178,13 +179,16 @@ def fail(chat: ChatDraft, error: ChatError) -> None:
     _finish(chat, ended(chat.snapshot, error))
 
 
-def cancel_turn(chat: ChatDraft) -> None:
-    """End whatever is running, and pause the queue."""
+def cancel_turn(chat: ChatDraft, error: ChatError | None = None) -> None:
+    """End whatever is running, and pause the queue. With an `error`, the turn has failed."""
     if chat.in_turn or isinstance(chat.job, Fetch):
-        interrupt(chat, None)
+        interrupt(chat, error)
     phase, chat.job = chat.phase, None
     chat.move(Move.STOP)
-    if phase not in IN_TURN:
+    if error:
+        chat.emit(Notice.CHECKPOINT)
+        _finish(chat, ended(chat.snapshot, error))
+    elif phase not in IN_TURN:
         _release(chat)
     elif (
         phase is Phase.FETCHING and chat.reader.state.found_nothing and not has_reply(chat.snapshot)
@@ -211,7 +215,8 @@ def _come_to_rest(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
 
 def _release(chat: ChatDraft) -> None:
     """End the turns that were following the chat, and see to the queue."""
-    turns, chat.turns = chat.turns, ()
+    chat.emit(Rested(chat.turn_number, chat.snapshot))
+    turns, chat.turns, chat.turn_number = chat.turns, (), chat.turn_number + 1
     end_turns(chat, turns)
     if chat.queue:
         chat.emit(FollowUp(MoveQueue()))

@@ -57,14 +57,13 @@ class TurnHistory:
 
     def metrics(self, cut_at: float | None) -> TurnMetrics:
         """A turn that was not cut is over at its last event, and not when the server closes."""
-        watch, paused = Stopwatch(self.client_tools), 0.0
+        watch = Stopwatch(self.client_tools)
         for item, time in self._items():
             if isinstance(item, RequestSent):
-                paused += item.pause
-                watch.request(time - paused)
+                watch.request(time, item.pause)
             else:
-                watch.event(item, time - paused)
-        return watch.metrics(None if cut_at is None else cut_at - paused)
+                watch.event(item, time)
+        return watch.metrics(cut_at)
 
     def metadata(self, merge: MergeMetadata) -> tuple[Any, ...]:
         responses: list[list[Any]] = [[]]

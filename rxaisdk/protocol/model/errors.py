@@ -5,6 +5,7 @@ ChatError
 │   └── ChatHttpError      its status is not 2xx
 ├── ChatConnectionError    the connection failed, broke or fell silent
 ├── AiStreamError          the server sent an `error` chunk
+├── ChatTimeoutError       the turn took longer than the chat's `timeout`
 ├── ChatLimitError         a limit was passed
 └── ChatValueError         a JSON value does not fit the type that was asked for
 """
@@ -80,6 +81,10 @@ class AiStreamError(ChatError):
     def __init__(self, error_text: str) -> None:
         super().__init__(excerpt(error_text, 300))
         self.error_text = error_text
+
+
+class ChatTimeoutError(ChatError):
+    """The turn took longer than the chat's `timeout`, and was stopped."""
 
 
 class ChatLimitError(ChatError):

@@ -8,7 +8,15 @@ import attrs
 from .codec import WireValue, converter, invalid
 from .errors import ChatLimitError
 from .json_values import copy_json
-from .parts import DataUIPart, StepStartUIPart, TextUIPart, ToolUIPart, UIPart
+from .parts import (
+    DataUIPart,
+    FileUIPart,
+    ReasoningUIPart,
+    StepStartUIPart,
+    TextUIPart,
+    ToolUIPart,
+    UIPart,
+)
 from .user_types import structure
 from .value import value
 
@@ -67,6 +75,19 @@ class UIMessage(WireValue):
             raise invalid("message", error) from None
         except RecursionError:
             raise ChatLimitError("the message is nested too deeply") from None
+
+
+def breaks_off(last: UIMessage) -> bool:
+    """Whether a transcript that ends with `last` still lacks its reply, or the end of it."""
+    if last.role != "assistant":
+        return last.role == "user"
+    for part in reversed(last.parts):
+        if isinstance(part, (TextUIPart, ReasoningUIPart)):
+            return part.state == "streaming"
+        if isinstance(part, (ToolUIPart, StepStartUIPart, FileUIPart)):
+            # The model goes on after a tool's result, and a step has some content.
+            return not isinstance(part, FileUIPart)
+    return not last.parts
 
 
 def before_message(

@@ -5,10 +5,11 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from .errors import AiStreamError, ChatError
-from .messages import UIMessage, as_messages
+from .messages import UIMessage, as_messages, breaks_off
 from .parts import ToolState, ToolUIPart, UIPart
 from .streaming import Revision
 from .value import Value, build, copied_on_read, new, value
+from .versions import NO_FORKS, Fork, Forks, forks_of, resolve_position, with_forks
 
 
 class ChatStatus(StrEnum):
@@ -60,6 +61,7 @@ class SnapshotHead(NamedTuple):
     finish_reason: str | None
     last_turn_aborted: bool
     queued: tuple[UIMessage, ...]
+    forks: Forks = NO_FORKS
     history: tuple[UIMessage, ...] = ()
     later: tuple[UIMessage, ...] = ()
     """The messages after the reply, when an approval has continued an earlier one."""
@@ -110,16 +112,17 @@ class ChatSnapshot:
         last_turn_aborted: bool = False,
         queued: Iterable[UIMessage] = (),
     ) -> None:
-        self._messages = as_messages(messages)
+        shown, forks = as_messages(messages), forks_of(messages)
         head = SnapshotHead(
-            ChatStatus(status), error, finish_reason, last_turn_aborted, tuple(queued)
+            ChatStatus(status), error, finish_reason, last_turn_aborted, tuple(queued), forks
         )
-        self._head, self._reply = _split(head, self._messages, None, None)
+        self._head, self._reply = _split(head, shown, None, None)
+        self._messages = with_forks(shown, forks)
         self._progress, self._draft = _FRESH, None
 
     @property
     def messages(self) -> tuple[UIMessage, ...]:
-        """The transcript."""
+        """The transcript. The tuple also carries the other versions, for `dump_messages`."""
         messages = self._messages
         if messages is None:
             head, reply = self._head, self._reply
@@ -128,6 +131,8 @@ class ChatSnapshot:
                 messages += (reply.message(),)
                 if head.later:
                     messages += head.later
+            if head.forks:
+                messages = with_forks(messages, head.forks)
             self._messages = messages
         return messages
 
@@ -182,6 +187,33 @@ class ChatSnapshot:
         calls = (call for n in current_places(self) for call in messages[n].tool_calls())
         return tuple(map(pending_approval, filter(is_asking, calls)))
 
+    @property
+    def can_retry(self) -> bool:
+        """Whether to offer `retry_turn`: the last turn failed or was stopped.
+
+        After a load, it is whether the transcript breaks off before the end of a reply.
+        """
+        if self.is_streaming or not (last := last_message_of(self)) or self.pending_approvals:
+            return False
+        if self.error or self.last_turn_aborted:
+            return True
+        return not (self._progress.finished or self._progress.done) and breaks_off(last)
+
+    def versions(self, position: int) -> tuple[UIMessage, ...]:
+        """Each message that has stood at `messages[position]` after the same history, oldest first.
+
+        `len(messages)` is a position too: it has the replies before a regenerate that failed.
+        """
+        position = resolve_position(position, message_count(self))
+        older, newer = self._head.forks.get(position, Fork())
+        shown = self.messages[position : position + 1]
+        return (*(b.messages[0] for b in older), *shown, *(b.messages[0] for b in newer))
+
+    def version_index(self, position: int) -> int | None:
+        """Which of `versions(position)` shows. It is None at `len(messages)`, where none does."""
+        position = resolve_position(position, count := message_count(self))
+        return len(self._head.forks.get(position, Fork()).older) if position < count else None
+
     def raise_for_error(self) -> Self:
         """Raise `error` if the turn failed, and otherwise return this snapshot."""
         if self.error is not None:
@@ -223,13 +255,15 @@ def _split(
         place = count - 1 if messages and messages[-1].role == "assistant" else count
     if place < count:
         reply = Revision.of(messages[place])
-        return SnapshotHead(*head[:5], messages[:place], messages[place + 1 :]), reply
+        return SnapshotHead(*head[:6], messages[:place], messages[place + 1 :]), reply
     blank = Revision.of(build(UIMessage, {"id": reply_id or f"assistant-{count}", **_BLANK}))
-    return SnapshotHead(*head[:5], messages, (), blank), blank
+    return SnapshotHead(*head[:6], tuple(messages), (), blank), blank
 
 
 def _restore(messages: Any, outcome: Any, place: int, progress: Progress) -> ChatSnapshot:
-    head, reply = _split(SnapshotHead(*outcome), messages, place, None)
+    head, reply = _split(
+        SnapshotHead(*outcome)._replace(forks=forks_of(messages)), messages, place, None
+    )
     return assemble(head, progress, reply)
 
 
@@ -340,6 +374,11 @@ def current_places(snapshot: ChatSnapshot) -> list[int]:
 
 
 # Comparing two
+
+
+def is_other(old: ChatSnapshot, now: ChatSnapshot) -> bool:
+    """As `!=`, but also true when only the versions differ: two of them can be equal."""
+    return old._head.forks is not now._head.forks or old != now
 
 
 def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:

@@ -127,16 +127,22 @@ def _with_input(call: ToolUIPart) -> ToolUIPart:
     return fast_evolve(call, input=FrozenDict()) if is_missing else call
 
 
-def settle(messages: Messages, *, are_inferred: bool) -> Messages:
-    """Close the calls that a new message leaves behind: servers refuse them open."""
+def settle(messages: Messages, *, are_inferred: bool, is_retry: bool = False) -> Messages:
+    """Close the calls that a new message leaves behind: servers refuse them open.
+
+    A retry goes on with the same reply, so it leaves open the calls whose decisions it sends.
+    """
+    cause = "the response was cut" if is_retry else "the user sent a new message"
 
     def is_open(part: UIPart) -> bool:
-        return type(part) is ToolUIPart and not (has_result(part) or part.provider_executed)
+        if type(part) is not ToolUIPart or (is_retry and is_answered(part)):
+            return False
+        return not (has_result(part) or part.provider_executed)
 
     def close(call: UIPart) -> UIPart:
         if not (isinstance(call, ToolUIPart) and is_open(call)) or call.tool_call_id in running:
             return call
-        reason, approval = "The call did not finish: the user sent a new message.", call.approval
+        reason, approval = f"The call did not finish: {cause}.", call.approval
         if approval and are_inferred and approval.id == call.tool_call_id:
             # A server that has no approval chunk knows no `output-denied` either.
             reason = reason if approval.approved else "The user did not approve the call."

@@ -1,8 +1,10 @@
-"""Messages from before AI SDK 5, in today's wire form. Keys with no new name stay as they are."""
+"""Messages of AI SDK 4 and assistant-ui, in today's wire form. Other keys stay as they are."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..model.json_values import dumps
 from ..model.media_types import guess_media_type
 
 Json = dict[str, Any]
@@ -21,6 +23,35 @@ def modernized(message: Json) -> Json:
     if isinstance(parts := message.get("parts"), (list, tuple)):
         message["parts"] = [*_attachments(message, parts), *map(_modern_part, parts)]
     return message
+
+
+def from_assistant_ui(row: Mapping[str, Any]) -> Json:
+    """The message in one row of assistant-ui's export, which has its parent's id beside it."""
+    message = {**row["message"], "parentId": row["parentId"]}
+    if isinstance(message.get("content"), list):
+        files = [file for file in message.get("attachments") or () if isinstance(file, dict)]
+        attached = [part for file in files for part in file.get("content") or ()]
+        if attached:
+            del message["attachments"]
+        message["parts"] = list(map(_assistant_ui_part, (*attached, *message.pop("content"))))
+    return message
+
+
+def _assistant_ui_part(part: Any) -> Any:
+    match part:
+        case {"type": "tool-call", "isError": True, "result": result, **rest}:
+            call = _tool({"type": "tool-invocation", "toolInvocation": rest})
+            text = result if isinstance(result, str) else dumps(result)
+            return call | {"state": "output-error", "errorText": text}
+        case {"type": "tool-call", **rest}:
+            return {"type": "tool-invocation", "toolInvocation": rest}
+        case {"type": "source", **rest}:
+            return {"type": "source", "source": rest}
+        case {"type": "image", "image": str(url), **rest}:
+            is_inline = url.startswith("data:")
+            media_type = re.split("[:;,]", url, maxsplit=2)[1] if is_inline else "image/*"
+            return {**rest, "type": "file", "url": url, "mediaType": media_type}
+    return part
 
 
 def _parts_from_fields(message: Json) -> list[Any] | None:

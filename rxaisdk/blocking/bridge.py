@@ -29,8 +29,8 @@ class ControllerBridge:
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         refuse_gevent()
-        for name, callback in options.items():
-            if name.startswith("on_") and callback:
+        for name in "on_checkpoint", "on_finish", "on_error", "on_stop":
+            if callback := options.get(name):
                 options[name] = partial(self._run_callback, name, callback)
         self._make = partial(HostedController, *arguments, **options)
         self.controller, self.executor = self._make(), CallerThreadExecutor()
@@ -184,7 +184,7 @@ class ControllerBridge:
             self._is_closed = True
             _entered.discard(self)
 
-    def leave_to_the_parent(self) -> None:
+    def reset_after_fork(self) -> None:
         """After a fork. A turn under way is the parent's, and the child has it as stopped."""
         old = self.controller
         if old.is_busy or old.callbacks.tasks or old.is_saving or self.executor.active_calls:
@@ -204,9 +204,9 @@ def _each_bridge() -> list[ControllerBridge]:
 
 
 @after_fork
-def _leave_to_the_parent() -> None:
+def _reset_after_fork() -> None:
     for bridge in _each_bridge():
-        bridge.leave_to_the_parent()
+        bridge.reset_after_fork()
 
 
 @atexit.register  # It is registered after the loop's handler, and so runs before it.

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from operator import attrgetter
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
@@ -48,7 +49,8 @@ def _streams(
     method: Callable[Concatenate[ChatController, P], Turn],
 ) -> Callable[Concatenate["Streaming", P], BlockingTurn]:
     def call(self: "Streaming", /, *arguments: Any, **options: Any) -> BlockingTurn:
-        return BlockingTurn(self._bridge, lambda chat: method(chat, *arguments, **options))
+        run = copy_context().run  # By the time of the `with`, the variables may be another user's.
+        return BlockingTurn(self._bridge, lambda chat: run(method, chat, *arguments, **options))
 
     return _like(method)(call)
 

@@ -77,7 +77,7 @@ class CallerThreadExecutor:
     # On a caller's thread
 
     @property
-    def is_wanted(self) -> bool:
+    def has_unclaimed_callback(self) -> bool:
         """Whether a callback is due, and no thread is waiting that would run it."""
         return bool(self._due and not self._waiting)
 

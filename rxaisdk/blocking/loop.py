@@ -19,11 +19,11 @@ class _LoopThread(threading.Thread):
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(ShutdownSafePool(thread_name_prefix="rxaisdk-pool"))
         self.is_running = threading.Event()
-        self._is_wanted = True
+        self._should_run = True
 
     def run(self) -> None:
         self.loop.call_soon(self.is_running.set)
-        while self._is_wanted:
+        while self._should_run:
             try:
                 self.loop.run_forever()
             except BaseException:  # asyncio lets SystemExit out, but the other chats must go on.
@@ -38,7 +38,7 @@ class _LoopThread(threading.Thread):
                 await asyncio.wait(tasks)
             await self.loop.shutdown_asyncgens()
         finally:
-            self._is_wanted = False
+            self._should_run = False
             self.loop.stop()
 
 
@@ -47,12 +47,12 @@ _thread: _LoopThread | None = None
 
 
 def refuse_gevent() -> None:
-    """Under gevent, the loop's thread would be a greenlet, and all others would see its loop."""
+    """Under gevent, the loop's thread would be a greenlet, and every other would see its loop."""
     monkey = sys.modules.get("gevent.monkey")
-    if monkey and monkey.is_module_patched("threading"):
+    if monkey and any(map(monkey.is_module_patched, ("threading", "socket", "selectors"))):
         raise RuntimeError(
-            "rxaisdk.blocking needs real threads, and gevent has patched `threading`. Use a"
-            " threaded worker (gunicorn -k gthread), or monkey.patch_all(thread=False, queue=False)"
+            "rxaisdk.blocking cannot run under gevent, which has patched threads or sockets in this"
+            " process. Use threads in its place, such as gunicorn -k gthread"
         )
 
 
@@ -81,7 +81,7 @@ def is_on_loop() -> bool:
 
 
 @after_fork
-def _leave_to_the_parent() -> None:
+def _reset_after_fork() -> None:
     global _starting, _thread
     thread, _thread, _starting = _thread, None, threading.RLock()
     if thread:

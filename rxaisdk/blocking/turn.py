@@ -118,7 +118,11 @@ class BlockingTurn:
         if self._begun is None:
             self._is_claimed = True  # The error says all that the warning would.
             raise RuntimeError(_NEVER_ENTERED)
-        if self._executor.is_wanted and self._bridge.may_wait() and is_shared(self._loop):
+        if (
+            self._executor.has_unclaimed_callback
+            and self._bridge.may_wait()
+            and is_shared(self._loop)
+        ):
             # Client tools wait for saves, so a block that polls must run them.
             self._executor.run_due()
         return self._begun

@@ -116,7 +116,8 @@ class BodyReader(Inlet[bytes]):
                     await waiting
             else:
                 return
-        # A subscriber's `chat.stop()` cancels this very task. Take that here, not in the clean-up.
+        # A subscriber's `chat.stop()` cancels this very task. Yield once, so that the cancellation
+        # is raised here, and does not interrupt the closing of the body.
         await asyncio.sleep(0)
 
     async def _emit_in_slices(

@@ -143,7 +143,13 @@ class ChatController:
         runnable = {name: ClientTool(name, function) for name, function in (tools or {}).items()}
         predicate, chat_id = send_automatically_when, id_generator() if id is None else id
         settings = Settings(
-            chat_id, read_options, frozenset(runnable), bool(predicate), reconnect, retry
+            chat_id,
+            read_options,
+            frozenset(runnable),
+            bool(predicate),
+            reconnect,
+            retry,
+            merge_metadata,
         )
         io = ChatIO(
             transport,
@@ -435,11 +441,15 @@ class ChatController:
     def _later(
         self, make: Callable[[MakeOptions], Command], body: Body, headers: Headers
     ) -> MakeCommand:
-        """As in a coroutine, the arguments are read, and misuse raised, when the turn begins."""
+        """As in a coroutine, the arguments are read, and misuse raised, when the turn begins.
+
+        The context variables are those of now: by then they may be another user's.
+        """
+        context = copy_context()
 
         def options(turn: TurnId) -> SendOptions:
             extras = copy_json(body or {}), lowercase(headers or {})
-            return SendOptions(self._new_id(), *extras, turn, copy_context())
+            return SendOptions(self._new_id(), *extras, turn, context)
 
         return lambda turn: make(lambda: options(turn))
 
@@ -449,7 +459,7 @@ class ChatController:
 
     def _record(self, answer: ApprovalDecision | ToolResult) -> None:
         context = copy_context() if self._store.has_loop else None
-        self._store.dispatch(commands.Record(answer, context))
+        self._store.dispatch(commands.RecordAnswer(answer, context))
 
     def _require_loop(self, what: str, other_way: str) -> None:
         if not self._store.has_loop:

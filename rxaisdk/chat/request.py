@@ -16,7 +16,11 @@ Trigger = Literal["submit-message", "regenerate-message"]
 
 @attrs.frozen(eq=False)
 class RequestContext:
-    """How the chat that made a request reads its response. A recording keeps it for playback."""
+    """How the chat that made a request reads its response. A recording keeps it for playback.
+
+    Each request has its own, and it is compared by identity. So it also tells which request
+    `on_interrupted` is about, though a wrapper has changed that request.
+    """
 
     reply_id: str
     """The id that a new reply has until the server names it."""

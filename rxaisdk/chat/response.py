@@ -15,7 +15,8 @@ from typing import Any, Self
 
 import attrs
 
-from ..protocol.internal import DONE, STREAM_HEADERS, Item, encode_item, lacks_done, require_chunks
+from ..protocol import AbortEvent, FinishEvent
+from ..protocol.internal import DONE, STREAM_HEADERS, Item, encode_item, require_chunks
 from .request import lowercase
 
 Chunks = Iterable[Item] | AsyncIterable[Item]
@@ -34,9 +35,9 @@ class ChatResponse:
         """A stream of `chunks`, for a route that has its own framing in place of SSE.
 
         Args:
-            chunks: Dicts or events, from a sync or async iterable. Its end is the stream's
-                [DONE], so raise `OSError` or `ChatConnectionError` in it for a lost connection.
-                It is closed with the response.
+            chunks: Dicts or events, from a sync or async iterable. If it ends before `finish`,
+                the stream was cut. A sync one runs on the event loop, so it must not block. It is
+                closed with the response.
             headers: To add to those of the protocol.
         """
         require_chunks(chunks)
@@ -58,7 +59,9 @@ async def _encoded(chunks: Chunks) -> AsyncGenerator[bytes, None]:
     else:
         for last in chunks:
             yield encode_item(last)
-    if last is None or lacks_done(last):
+    if isinstance(last, (FinishEvent, AbortEvent)) or (
+        isinstance(last, Mapping) and last.get("type") in ("finish", "abort")
+    ):
         yield DONE
 
 

@@ -83,7 +83,7 @@ class ChatStore(abc.ObserverBase[Step]):
         self._following: list[TurnObserver] = []
         self._timer: TurnTimer | None = None
         self._rested: asyncio.Event | None = None
-        self._escaped: BaseException | None = None
+        self._error_to_raise: BaseException | None = None
 
     # Into the scan
 
@@ -120,7 +120,7 @@ class ChatStore(abc.ObserverBase[Step]):
             self.adopt_running_loop()
             if self._is_publishing:
                 subject.add(subscription)
-            else:  # A command that its first value sets off must then wait, like any other.
+            else:  # Through the backlog, a command given on the first value is published after it.
                 self._backlog.append(partial(subject.add, subscription))
                 self._drain()
 
@@ -143,7 +143,7 @@ class ChatStore(abc.ObserverBase[Step]):
             except BaseException as error:
                 self.report_error(error)
         self._is_publishing = False
-        if self._backlog or self._escaped:
+        if self._backlog or self._error_to_raise:
             self._drain()
 
     def on_error(self, error: Exception) -> None:
@@ -153,9 +153,9 @@ class ChatStore(abc.ObserverBase[Step]):
         pass
 
     def report_error(self, error: BaseException) -> None:
-        """Log what a subscriber or a job raised. What is no `Exception` stops the turn instead.
+        """Log what a subscriber or a job raised.
 
-        That is how hosts end a script: with `KeyboardInterrupt`, or Streamlit's rerun.
+        `KeyboardInterrupt` and Streamlit's rerun stop the turn instead, and its await raises them.
         """
         if isinstance(error, LOGGED_ERRORS):
             return log.error("A subscriber or callback raised", exc_info=error)
@@ -163,7 +163,7 @@ class ChatStore(abc.ObserverBase[Step]):
         for turn in turns:
             turn.interrupt(error)
         if not turns:
-            self._escaped = error
+            self._error_to_raise = error
         if self.state.is_busy:
             self._push(Stop())
 
@@ -189,7 +189,7 @@ class ChatStore(abc.ObserverBase[Step]):
         return [(chat, reader.with_snapshot(reader.snapshot), ())]
 
     def _on_change(self, step: Step) -> None:
-        """Anything but a plain event that finds the subscribers free."""
+        """The slow path: the state has changed, there are effects, or a step is being published."""
         chat, _, effects = step
         if effects and isinstance(refused := effects[0][1], CommandRefused):
             raise refused.error
@@ -213,7 +213,7 @@ class ChatStore(abc.ObserverBase[Step]):
         if self._rested and not self.state.is_busy:
             self._rested.set()
             self._rested = None
-        escaped, self._escaped = self._escaped, None
+        escaped, self._error_to_raise = self._error_to_raise, None
         if escaped:
             raise escaped
 

@@ -61,8 +61,6 @@ class TransportWrapper(ChatTransport):
     Resumes, entering and closing are passed on to `inner`.
     """
 
-    _is_leaving = False
-
     def __init__(self, inner: ChatTransport) -> None:
         if not isinstance(inner, ChatTransport):
             raise TypeError("what is wrapped must be a transport, such as HttpChatTransport(url)")
@@ -91,20 +89,17 @@ class TransportWrapper(ChatTransport):
 
     async def aclose(self) -> None:
         """Close `inner`, unless it has other users."""
-        if not self._is_leaving:
-            async with self.inner:
-                pass
+        async with self.inner:
+            pass
 
     async def __aenter__(self) -> Self:
         await self.inner.__aenter__()
         return await super().__aenter__()
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._is_leaving = True
         try:
             await super().__aexit__(*exc_info)
         finally:
-            self._is_leaving = False
             await self.inner.__aexit__(*exc_info)
 
     def __repr__(self) -> str:
@@ -113,24 +108,36 @@ class TransportWrapper(ChatTransport):
     async def _handle(
         self, request: ChatRequest, call: CallNext, *, is_resume: bool
     ) -> ChatResponse | None:
+        # The bodies to close. One that comes after they have been closed is closed at once.
         bodies: list[AsyncIterable[bytes]] = []
+        is_over = False
 
         async def call_next(request: ChatRequest) -> ChatResponse | None:
             if response := await call(request):
                 bodies.append(response.body)
+                if is_over:
+                    await close_bodies()
             return response
+
+        async def close_bodies() -> None:
+            nonlocal is_over
+            is_over = True
+            async with AsyncExitStack() as closing:
+                while bodies:
+                    closing.push_async_callback(close_body, bodies.pop())
 
         if request.is_resume != is_resume:
             request = attrs.evolve(request, is_resume=is_resume)
-        response = None
-        async with AsyncExitStack() as others:
-            try:
-                response = await self.handle(request, call_next)
-            finally:
-                dropped = [body for body in bodies if not response or body is not response.body]
-                for body in dropped:
-                    others.push_async_callback(close_body, body)
-            if response and dropped and len(dropped) == len(bodies):
+        async with AsyncExitStack() as resources:
+            resources.push_async_callback(close_bodies)
+            response = await self.handle(request, call_next)
+            if response is None:
+                return None
+            if not isinstance(response, ChatResponse):
+                kind = type(response).__name__
+                raise TypeError(f"{type(self).__name__}.handle() returned a {kind}, not a response")
+            if not any(body is response.body for body in bodies):
                 # The response has a body of its own, which may still be reading from the others.
-                return attrs.evolve(response, body=ClosingBody(response.body, others.pop_all()))
+                return attrs.evolve(response, body=ClosingBody(response.body, resources.pop_all()))
+            bodies[:] = [body for body in bodies if body is not response.body]
         return response

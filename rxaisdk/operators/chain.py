@@ -29,6 +29,7 @@ from ..protocol import (
     TextDeltaEvent,
     TextEndEvent,
     TextStartEvent,
+    ToolInputAvailableEvent,
     UIStreamEvent,
 )
 from ..protocol.internal import (
@@ -38,7 +39,6 @@ from ..protocol.internal import (
     describe_failure,
     fast_evolve,
     final_snapshot,
-    wrong_kind,
 )
 from .stage import Joinable, Operator, Sink, Stage, join, operator
 
@@ -112,6 +112,15 @@ def apply_operators(operators: Sequence[EventOperator], response: ResponseInfo) 
     return apply
 
 
+def _applied(each: EventOperator, events: Observable[UIStreamEvent]) -> Observable[UIStreamEvent]:
+    if not isinstance(result := each(events), Observable):
+        raise TypeError(
+            f"it must return an Observable, not a {type(result).__name__}."
+            " Pass map_text(fn), and not map_text"
+        )
+    return result
+
+
 class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
     """One response's way through the user's operators.
 
@@ -133,9 +142,9 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
         self._source_has_ended = self._source_had_finish = False
         self._is_finished = False
         self._is_midway = response.is_resume  # The reader may have parts open from before.
-        self._open: dict[
-            tuple[Any, str], None
-        ] = {}  # The type of their deltas and the id, in order.
+        self._owes_start = self._has_tool_call = False
+        # The parts that are open, in order: the type of their deltas, and their id.
+        self._open: dict[tuple[Any, str], None] = {}
 
     def start(self, source: Observable[UIStreamEvent], operators: Sequence[EventOperator]) -> Self:
         def connect() -> None:
@@ -154,10 +163,10 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
             return self
         subject = self._input = Subject[UIStreamEvent]()
         try:
-            events = operators[0](Observable(subscribe))
+            events = _applied(operators[0], Observable(subscribe))
             for each in operators[1:]:
-                events = each(events.map(self._with_response))
-            end = partial(self._hand_over, self._end)
+                events = _applied(each, events.map(self._with_response))
+            end = partial(self._enqueue_on_loop, self._end)
             self._subscription = events.subscribe(self._on_output, end, partial(end, None))
         except Exception as error:
             self._end(error)
@@ -176,6 +185,8 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
         kind = type(value)
         if kind is FinishEvent or kind is AbortEvent:
             self._source_had_finish = True
+        elif kind is StartEvent and self._is_midway:
+            self._owes_start = True  # The reader knows a replay by its `start`, so it must get one.
         if kind is not DoneEvent:
             try:
                 self._input.on_next(value)
@@ -199,20 +210,20 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
 
     def _on_output(self, event: UIStreamEvent) -> None:
         if self._from_threads or get_ident() != self._thread:
-            self._hand_over(self._pass_on, event)
+            self._enqueue_on_loop(self._pass_on, event)
         else:
             self._pass_on(event)
 
-    def _hand_over(self, call: Callable[[Any], None], argument: object) -> None:
+    def _enqueue_on_loop(self, call: Callable[[Any], None], argument: object) -> None:
         """RxPY's timers fire on threads. What they emit moves to the loop, and keeps its order."""
         if not self.is_disposed:
             self._from_threads.append((call, argument))
             if get_ident() == self._thread:
-                self._take_over()
+                self._run_enqueued()
             else:
-                self._loop.call_soon_threadsafe(self._take_over, context=self._context)
+                self._loop.call_soon_threadsafe(self._run_enqueued, context=self._context)
 
-    def _take_over(self) -> None:
+    def _run_enqueued(self) -> None:
         while self._from_threads:
             call, argument = self._from_threads.popleft()
             call(argument)
@@ -220,7 +231,11 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
     def _pass_on(self, event: Any) -> None:
         kind = type(event)
         if kind not in EVENT_TYPES:
-            return self._end(wrong_kind(event, "events"))
+            return self._end(TypeError(f"it must emit events, not a {kind.__name__}"))
+        if self._owes_start:
+            self._owes_start = False
+            if kind is not StartEvent:
+                self._pass_on(StartEvent())
         if event.response is None:
             event = self._with_response(event)
         if kind in _PART_EVENTS:
@@ -228,6 +243,8 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
                 return
         elif kind is StartEvent:
             self._is_midway = self._is_finished = False
+        elif kind is ToolInputAvailableEvent:
+            self._has_tool_call = True
         elif kind is ResetStepEvent:
             self._open.clear()
         elif kind is FinishEvent or kind is AbortEvent or kind is ErrorEvent:
@@ -263,7 +280,13 @@ class _Chain(Stage[UIStreamEvent, UIStreamEvent]):
                 return self.finish(self._source_error)
             for kind, id in list(self._open):
                 self._pass_on(_PART_EVENTS[kind][2](id))
-            if self._source_had_finish or self._source_error or not self._source_has_ended:
+            is_cut = not self._source_had_finish and (
+                self._source_error or not self._source_has_ended
+            )
+            if is_cut and self._has_tool_call:
+                # The call's request for approval may be in what was cut off, so it must not run.
+                self._pass_on(AbortEvent())
+            elif is_cut or self._source_had_finish:
                 self._pass_on(FinishEvent())
         if self._source_has_ended:
             self.emit(DoneEvent(response=self._response))

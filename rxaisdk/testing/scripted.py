@@ -8,7 +8,7 @@ from .._util.callbacks import maybe_await
 from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.response import close_body
 from ..protocol import ChatError
-from ..protocol.internal import Item
+from ..protocol.internal import DONE, Item, lacks_done
 
 ScriptItem = Item | Exception
 ScriptedTurn = Iterable[ScriptItem] | AsyncIterable[ScriptItem] | bytes | ChatResponse | None
@@ -63,10 +63,13 @@ async def _play(
     turn: Iterable[ScriptItem] | AsyncIterable[ScriptItem],
 ) -> AsyncGenerator[Item, None]:
     items = turn if isinstance(turn, AsyncIterable) else _each(turn)
+    last: Item | None = None
     try:
         async for item in items:
             if isinstance(item, Exception):
                 raise item
-            yield item
+            yield (last := item)
+        if last is None or lacks_done(last):
+            yield DONE
     finally:
         await close_body(items)

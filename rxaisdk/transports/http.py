@@ -13,7 +13,7 @@ from .._http.options import BodySource, HeaderSource
 from .._http.route import RawResponse, ResumeUrl, RouteTransport
 from .._util.loops import notice_closed_sockets
 from ..chat import ChatResponse
-from .http_body import HttpBody
+from .http_body import HeadFirstResponse, HttpBody
 from .network import (
     MAX_HEADER_BYTES,
     NETWORK_ERRORS,
@@ -81,7 +81,7 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
         self._timeout = aiohttp.ClientTimeout(connect=connect_timeout, sock_read=idle_timeout)
 
     def _open(self) -> aiohttp.ClientSession:
-        return new_session()
+        return new_session(response_class=HeadFirstResponse)
 
     async def _request(
         self, target: Endpoint, headers: dict[str, str], body: bytes | None

@@ -91,7 +91,57 @@ class HttpBody(PushingBody):
             await resource.release()
 
 
-class _SocketInterceptor(asyncio.Protocol):
+class _Forwarder(asyncio.Protocol):
+    """Passes a socket's calls on to aiohttp's own protocol."""
+
+    __slots__ = ("_inner",)
+
+    _inner: Any
+
+    def eof_received(self) -> Any:
+        return self._inner.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._inner.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()
+
+
+class _HeadSplitter(_Forwarder):
+    """Has the head parsed alone. If the rest of that read is malformed, aiohttp drops both."""
+
+    __slots__ = ()
+
+    def __init__(self, inner: asyncio.BaseProtocol) -> None:
+        self._inner = inner
+
+    def data_received(self, data: bytes) -> None:
+        head, blank_line, body = data.partition(b"\r\n\r\n")
+        self._inner.data_received(head + blank_line)
+        if body:
+            self._inner.data_received(body)
+
+
+class HeadFirstResponse(aiohttp.ClientResponse):
+    """A response that keeps the events which came in one read with its head and a fault."""
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        transport, inner = connection.transport, connection.protocol
+        if transport is None or inner is None:
+            return await super().start(connection)
+        transport.set_protocol(_HeadSplitter(inner))
+        try:
+            return await super().start(connection)
+        finally:
+            if not transport.is_closing():
+                transport.set_protocol(inner)
+
+
+class _SocketInterceptor(_Forwarder):
     """Stands between a socket and aiohttp until the body has been parsed, for two reasons.
 
     It hands small reads to `take`. Waking the reader's task instead would take a future, another
@@ -101,7 +151,7 @@ class _SocketInterceptor(asyncio.Protocol):
     while aiohttp's parser is paused, and aiohttp then drops what it has not parsed.
     """
 
-    __slots__ = ("_content", "_end", "_idle", "_inner", "_transport", "_woken", "take")
+    __slots__ = ("_content", "_end", "_idle", "_transport", "_woken", "take")
 
     def __init__(self, content: aiohttp.StreamReader, idle: IdleTimer) -> None:
         self.take: Take | None = None
@@ -113,7 +163,7 @@ class _SocketInterceptor(asyncio.Protocol):
     def install(self, transport: asyncio.Transport) -> None:
         if not self._content.is_eof() and (inner := transport.get_protocol()) is not None:
             self._transport = transport
-            self._inner: Any = inner
+            self._inner = inner
             transport.set_protocol(self)
             self._content.on_eof(self.uninstall)  # aiohttp gives the connection back to its pool.
 
@@ -122,9 +172,8 @@ class _SocketInterceptor(asyncio.Protocol):
         if transport and not transport.is_closing():
             transport.set_protocol(self._inner)
         if end:
-            asyncio.get_running_loop().call_soon(
-                end
-            )  # Not at once: aiohttp's parser may be our caller.
+            # It is put off, because aiohttp's parser may be our caller.
+            asyncio.get_running_loop().call_soon(end)
         self.wake()
 
     async def read(self) -> bytes:
@@ -162,17 +211,8 @@ class _SocketInterceptor(asyncio.Protocol):
                 woken.set_exception(error)
         self._idle.waiting_since = monotonic()
 
-    def eof_received(self) -> Any:
-        return self._inner.eof_received()
-
     def connection_lost(self, exc: Exception | None) -> None:
         if self._transport is None:
-            return self._inner.connection_lost(exc)  # type: ignore[no-any-return]
+            return super().connection_lost(exc)
         self._end = partial(self._inner.connection_lost, exc)
         self.wake()
-
-    def pause_writing(self) -> None:
-        self._inner.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._inner.resume_writing()

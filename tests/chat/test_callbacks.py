@@ -20,6 +20,7 @@ from ..support.streams import (
     collect,
     delta,
     reply,
+    run_in_virtual_time,
     scripted,
     settle,
     sse,
@@ -257,3 +258,15 @@ async def test_an_async_on_finish_can_send_the_next_message():
     chat, _ = scripted(*map(reply, "abc"), on_finish=go_on)
     await chat.send_text("Hi")
     assert texts(chat.snapshot)[1::2] == ["a", "b", "c"]
+
+
+def test_a_cancellation_does_not_wait_for_a_slow_callback():
+    async def run():
+        chat = ChatController(Wire(), on_stop=lambda: asyncio.sleep(100))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(chat.send_text("Hi"), 1)
+        waited = asyncio.get_running_loop().time()
+        await chat.idle()
+        return waited
+
+    assert run_in_virtual_time(run()) == (1, 101)

@@ -189,3 +189,22 @@ async def test_one_continue_turn_mends_a_save_that_nobody_awaited(kind, is_async
     assert len(transport.requests) == 1
     failures.clear()
     assert (await chat.continue_turn()).raise_for_error().reply.text == "Done"
+
+
+@pytest.mark.parametrize("steps", range(12))
+def test_idle_returns_only_after_the_last_async_save(steps):
+    saved = []
+
+    async def save(messages):
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        saved.append(messages[-1].text)
+
+    async def run():
+        chat, _ = scripted(ASKING, ANSWERED, on_checkpoint=save)
+        await chat.send_text("Hi")
+        chat.approve(*chat.pending_approvals)
+        await chat.idle()
+        return saved[-1]
+
+    assert asyncio.run(run()) == "Done"

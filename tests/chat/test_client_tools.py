@@ -264,3 +264,10 @@ def test_a_tool_that_cannot_be_called_with_one_input_is_refused_at_once():
     for tool in unresolved, lambda city, unit: None:
         with pytest.raises(TypeError, match="'weather'"):
             scripted(tools={"weather": tool})
+
+
+async def test_a_tools_exception_is_logged_with_its_traceback_and_named(caplog):
+    chat, _ = scripted([START, call(), FINISH], reply("Sorry"), tools={"tool": lambda i: i["city"]})
+    assert calls((await chat.send_text("Hi")).messages)[0].error_text == "KeyError: 'city'"
+    (record,) = caplog.records
+    assert "'tool'" in record.message and record.exc_info[0] is KeyError

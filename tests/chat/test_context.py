@@ -1,6 +1,7 @@
 """A turn runs in the context variables of the code that sent it."""
 
 import asyncio
+import contextvars
 import threading
 from contextvars import ContextVar
 
@@ -133,3 +134,17 @@ async def test_a_subscribers_context_does_not_depend_on_the_size_of_a_read():
         (await chat.send_text("Hi")).raise_for_error()
     counts, tasks = zip(*seen, strict=True)
     assert (counts, len(set(tasks))) == (tuple(range(1, 9)), 1)
+
+
+async def test_a_turn_has_the_context_of_its_call_and_a_decision_that_of_its_maker():
+    seen, answers = [], iter([reply("Hi"), ASKING, ANSWERED])
+    chat = ChatController(ScriptedTransport(lambda _: seen.append(user.get()) or next(answers)))
+
+    def approve_as_boss(approval):
+        user.set("boss")
+        chat.approve(approval)
+
+    chat.approvals.subscribe(lambda each: contextvars.copy_context().run(approve_as_boss, each))
+    turns = [user.set(name) and chat.send_text("Hi") for name in ("ada", "bob")]
+    await asyncio.gather(*turns)
+    assert seen == ["ada", "bob", "boss"]

@@ -16,6 +16,7 @@ from rxaisdk.transports import HttpChatTransport
 from ..support.har import final
 from ..support.sockets import RawServer, response
 from ..support.streams import (
+    ASKING,
     FINISH,
     REAL_SERVERS,
     START,
@@ -23,6 +24,7 @@ from ..support.streams import (
     Wire,
     collect,
     reply,
+    run_in_virtual_time,
     scripted,
     sse,
     start,
@@ -145,3 +147,31 @@ async def test_a_stop_ends_a_turn_whose_operator_never_does():
 async def test_what_is_no_list_of_operators_is_refused():
     with pytest.raises(TypeError, match="list of functions"):
         ChatController(Wire(), operators=SHOUT)
+
+
+async def test_a_call_does_not_run_if_an_operator_has_cut_off_its_approval():
+    ran, guard = [], lambda events: events.take_while(lambda e: e.type != "tool-approval-request")
+    chat, transport = scripted(ASKING, operators=[guard], tools={"tool": ran.append})
+    snapshot = await chat.send_text("Hi")
+    assert (ran, len(transport.requests), snapshot.error) == ([], 1, None)
+
+
+@pytest.mark.parametrize("kept", [{"text-delta"}, {"start", "finish", "text-delta", "text-end"}])
+def test_a_reconnect_goes_by_the_events_that_the_server_sent(kept):
+    whole = [START, STEP, *text(*"thinking", kind="reasoning"), *text("a ", "b ", "c"), FINISH]
+    cuts = [[*whole[:count], ConnectionResetError()] for count in range(3, len(whole))]
+
+    async def run():
+        options = {"operators": [lambda events: events.filter(lambda e: e.type in kept)]}
+        chat, _ = scripted(cuts[0], resumes=[*cuts[1:], whole], reconnect=Reconnect(2), **options)
+        return await chat.send_text("Hi")
+
+    assert run_in_virtual_time(run())[0].raise_for_error().reply.text == "a b c"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"), [(ai.map_text, "return an Observable"), (ai.text_deltas(), "emit events")]
+)
+async def test_what_is_no_operator_on_events_is_named(wrong, cause):
+    snapshot = await scripted(reply("Hi"), operators=[wrong])[0].send_text("Hi")
+    assert cause in str(snapshot.error)

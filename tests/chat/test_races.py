@@ -9,7 +9,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from rxaisdk import ApprovalDecision, ChatController, Reconnect, ToolState
+from rxaisdk import (
+    ApprovalDecision,
+    ChatController,
+    Reconnect,
+    ToolState,
+    dump_messages,
+    load_messages,
+)
 
 from ..support.streams import (
     DONE,
@@ -22,8 +29,11 @@ from ..support.streams import (
     calls,
     data,
     delta,
+    output,
+    scripted,
     sse,
     start,
+    text,
 )
 
 COMMANDS = [
@@ -35,6 +45,7 @@ COMMANDS = [
     "respond",
     "resume",
     "continue",
+    "retry",
     "seed",
     "cancel",
     "turn",
@@ -125,6 +136,9 @@ class Races(RuleBasedStateMachine):
         elif name == "continue":
             self.retries += 1
             await chat.continue_turn()
+        elif name == "retry" and chat.snapshot.can_retry:
+            self.retries += 1
+            await chat.retry_turn()
 
     def command(self, name):
         chat = self.chat
@@ -205,6 +219,37 @@ class Races(RuleBasedStateMachine):
         for item in items:
             queue.put_nowait(item)
         self.run(60)
+
+    @rule(order=st.permutations("ab"), survived=st.integers(0, 7), ticks=st.sampled_from([1, 30]))
+    def kill_at_any_event_and_recover_from_the_last_checkpoint(self, order, survived, ticks):
+        """A second process, which dies while the server acts on two decisions."""
+        ids, wire, stored, heard = [f"{name}{next(self.numbers)}" for name in order], Wire(), [], []
+        asking = [start("m"), STEP, *map(call, sorted(ids)), *map(ask, sorted(ids)), FINISH]
+        doomed = ChatController(wire, on_checkpoint=lambda m: stored.append(dump_messages(m)))
+        doomed.events.subscribe(heard.append)
+
+        async def live_and_die():
+            async with doomed.send_text("Pay both") as turn:
+                await wire.write(*asking, end=True)
+                await turn
+            for approval in doomed.pending_approvals:
+                doomed.approve(approval)
+            await wire.write()
+            wire.open[0].put_nowait(
+                sse(*[start("m"), *map(output, ids), STEP, *text("Paid")][:survived])
+            )
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+            last, paid = stored[-1], {e.tool_call_id for e in heard if e.type == output()["type"]}
+            await doomed.aclose()
+            chat, transport = scripted([start("m"), FINISH], messages=load_messages(last))
+            assert chat.snapshot.can_retry
+            await chat.retry_turn()
+            return paid, calls(transport.requests[0].messages)
+
+        paid, sent = self.loop.run_until_complete(live_and_die())
+        unpaid = {c.tool_call_id for c in sent if c.state is ToolState.APPROVAL_RESPONDED}
+        assert (len(sent), unpaid) == (2, set(ids) - paid)
 
     @rule(has_stream=st.booleans())
     def change_what_a_resume_finds(self, has_stream):

@@ -1,5 +1,6 @@
 """Transports of the user's own: `TransportWrapper` and `ChatResponse.from_chunks`."""
 
+import asyncio
 from contextlib import closing
 
 import attrs
@@ -13,7 +14,20 @@ from rxaisdk.transports import HttpChatTransport
 
 from ..support.har import final
 from ..support.sockets import RawServer, chunked, head, response
-from ..support.streams import FINISH, START, Wire, collect, delta, reply, scripted, sse, text
+from ..support.streams import (
+    FINISH,
+    HEADERS,
+    START,
+    STEP,
+    Wire,
+    call,
+    collect,
+    delta,
+    reply,
+    scripted,
+    sse,
+    text,
+)
 
 pytestmark = pytest.mark.timeout(30)
 
@@ -144,3 +158,53 @@ async def test_chunks_that_end_in_an_open_part_are_a_cut():
     assert "no `finish`" in str((await chat.send_text("Hi")).error)
     with pytest.raises(TypeError, match="a list of them"):
         ChatResponse.from_chunks(FINISH)
+
+
+class Noted:
+    """A body that notes its close."""
+
+    def __init__(self):
+        self.is_closed, self._reads = False, iter([sse(*reply("Hi"))])
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        if read := next(self._reads, None):
+            return read
+        raise StopAsyncIteration
+
+    async def aclose(self):
+        self.is_closed = True
+
+
+@pytest.mark.parametrize("way", ["from its body", "after its end", "and returns no response"])
+async def test_each_response_is_closed_whenever_the_wrapper_asks(way):
+    bodies, later = [], []
+
+    def answer(request):
+        bodies.append(Noted())
+        return ChatResponse(200, HEADERS, bodies[-1])
+
+    class Asking(TransportWrapper):
+        async def handle(self, request, call_next):
+            async def body():
+                yield await anext((await call_next(request)).body)
+
+            if way == "from its body":
+                return ChatResponse(200, HEADERS, body())
+            response = await call_next(request)
+            later.append(asyncio.create_task(call_next(request)))
+            return response if way == "after its end" else "text"
+
+    snapshot = await ChatController(Asking(ScriptedTransport(answer))).send_text("Hi")
+    await asyncio.gather(*later)
+    assert bodies and all(body.is_closed for body in bodies)
+    assert ("not a response" in str(snapshot.error)) == (way == "and returns no response")
+
+
+@pytest.mark.parametrize("chunks", [[], [START, STEP, call()]])
+async def test_chunks_that_end_before_finish_were_cut(chunks):
+    ran = []
+    chat, _ = scripted(ChatResponse.from_chunks(chunks), tools={"tool": ran.append})
+    assert "ended early" in str((await chat.send_text("Hi")).error) and not ran

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 from reactivex import Observable, abc
@@ -27,7 +27,7 @@ from ..body import BodyReader, read_http_error
 from ..request import ChatRequest
 from ..response import ChatResponse
 from ..state.effects import Fetch, RequestSent
-from ..state.reports import Sending
+from ..state.reports import Advanced, Sending
 from ..transport import ChatTransport, Interruption
 from .turn_log import RequestLog, TurnLog
 
@@ -38,15 +38,25 @@ ReadResponse = Callable[[BodyReader, ResponseInfo, EndCheck | None], Observable[
 """The pipeline from a body to its events, which `pipeline.py` supplies."""
 
 
-class Fetcher:
-    """The IO of one `Fetch`. A resume continues the `previous` one's clock and count."""
+class FetchProgress(NamedTuple):
+    """What a resume takes over from the request before it."""
 
-    def __init__(self, job: Fetch, previous: Fetcher | None, has_operators: bool) -> None:
-        self._job, self._has_operators = job, has_operators
-        self._asked_at: float | None = (
-            previous._asked_at if previous and job.request.events_received else None
-        )
-        self._chunks_before = previous._unfiltered_chunks() if previous and job.follows_cut else 0
+    asked_at: float | None = None
+    chunks: int = 0
+    """How many the server has sent, counted before the user's operators."""
+
+
+class Fetcher:
+    """The IO of one `Fetch`. A resume continues from the `previous` request's progress."""
+
+    def __init__(
+        self, job: Fetch, previous: FetchProgress, options: ReadOptions, has_operators: bool
+    ) -> None:
+        self._job, self._options, self._has_operators = job, options, has_operators
+        self._asked_at = previous.asked_at if job.request.events_received else None
+        self._chunks_seen = previous.chunks if job.follows_cut else 0
+        # Operators keep state for each response, so ask the server to start again if it can.
+        self._chunks_skipped = 0 if self._options.resume_is_replay else self._chunks_seen
         self._body: BodyReader | None = None
         self._check: EndCheck | None = None
         self._subscription: abc.DisposableBase | None = None
@@ -67,6 +77,8 @@ class Fetcher:
         with turn_log.request(job.request, job.tries) as entry:
             end = await self._exchange(transport, read, push, entry)
             entry.error = end.cause if isinstance(end, Closed) else None
+        if self._check and not self._is_dropped and self.progress().chunks > self._chunks_seen:
+            push(Advanced())
         return end
 
     async def _exchange(
@@ -95,6 +107,10 @@ class Fetcher:
         clock = asyncio.get_running_loop().time
         info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=clock)
         return Closed(await self._read_body(response, info, read, push))
+
+    def progress(self) -> FetchProgress:
+        chunks = self._chunks_skipped + (self._check.reader.chunks_delivered if self._check else 0)
+        return FetchProgress(self._asked_at, max(chunks, self._chunks_seen))
 
     def expect_close(self) -> None:
         self._is_closing = True
@@ -138,26 +154,13 @@ class Fetcher:
         self._body = self._subscription = None
         return as_chat_error(ended.error) if ended.error else None
 
-    def _options(self) -> ReadOptions:
-        context = self._job.request.context
-        assert context
-        return context.read_options
-
     def _unfiltered_reader(self) -> ResponseReader:
         # It only has to tell how the stream ends. The chat's own reader checks all the rest.
-        options = ReadOptions(
-            require_finish=self._options().require_finish, skips_unknown_calls=True
-        )
+        options = ReadOptions(require_finish=self._options.require_finish, skips_unknown_calls=True)
         return open_reader(Posted(()), options)
-
-    def _unfiltered_chunks(self) -> int:
-        return self._chunks_before + (self._check.reader.chunks_delivered if self._check else 0)
 
     def _request(self) -> ChatRequest:
         request = self._job.request
-        if not (self._has_operators and request.is_resume):
-            return request
-        # Operators need the whole stream, so ask for a replay if the chat would take it for one.
-        if self._options().resume_is_replay:
-            self._chunks_before = 0
-        return attrs.evolve(request, events_received=self._chunks_before)
+        if self._has_operators and request.is_resume:
+            return attrs.evolve(request, events_received=self._chunks_skipped)
+        return request

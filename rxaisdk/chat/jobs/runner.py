@@ -12,7 +12,7 @@ from ..._util.callbacks import LOGGED_ERRORS, call_and_log, log
 from ...operators.chain import EventOperator
 from ...operators.stage import Inlet
 from ...protocol import ChatError
-from ...protocol.internal import Closed, Messages, Opened, ToolResult, callback_error
+from ...protocol.internal import Closed, Messages, Opened, ReadOptions, ToolResult, callback_error
 from ..callbacks import CallbackRunner
 from ..state.chat_state import ChatState
 from ..state.commands import TimeOut
@@ -21,7 +21,7 @@ from ..state.reports import JobLost, NotSent, PredicateAnswered, ToolReported, T
 from ..subject import ReportError
 from ..transport import ChatTransport
 from .checkpoints import Saver
-from .fetch import Fetcher, ReadResponse
+from .fetch import Fetcher, FetchProgress, ReadResponse
 from .tools import ClientTool, run_all
 from .turn_log import TurnLog
 
@@ -69,7 +69,9 @@ class JobRunner:
             self._drop()
             self._job = job
             if isinstance(job, Fetch):
-                self._start(self._fetch(job, self._log_of(chat)), context)
+                self._start(
+                    self._fetch(job, chat.settings.read_options, self._log_of(chat)), context
+                )
             elif isinstance(job, RunTools):
                 self._start(self._run_tools(job, self._log_of(chat)), context)
 
@@ -167,13 +169,14 @@ class JobRunner:
         if task is self._task:
             self._push(JobLost())
 
-    async def _fetch(self, job: Fetch, turn_log: TurnLog) -> None:
+    async def _fetch(self, job: Fetch, options: ReadOptions, turn_log: TurnLog) -> None:
         if self.closing:
             await asyncio.wait(self.closing)
         # Save a decision before sending it, so that a restart does not ask for it again.
         if job.has_answers and self.saver and (unsaved := await self.saver.ensure_saved()):
             return self._report(job, NotSent(unsaved))
-        fetcher = self._fetcher = Fetcher(job, self._fetcher, bool(self._io.operators))
+        previous = self._fetcher.progress() if self._fetcher else FetchProgress()
+        fetcher = self._fetcher = Fetcher(job, previous, options, bool(self._io.operators))
         end = await fetcher.run(
             self._io.transport, self._read, self._inputs.observer.on_next, turn_log
         )

@@ -5,7 +5,15 @@ from contextvars import Context
 from typing import Any, NamedTuple
 
 from ...protocol import ToolUIPart, UIMessage
-from ...protocol.internal import Input, Messages, Place, ReadOptions, ResponseReader, with_head
+from ...protocol.internal import (
+    Input,
+    MergeMetadata,
+    Messages,
+    Place,
+    ReadOptions,
+    ResponseReader,
+    with_head,
+)
 from ..backoff import Reconnect, Retry
 from ..details import ApprovalDecision
 from ..request import ChatRequest
@@ -22,6 +30,8 @@ class Settings(NamedTuple):
     has_predicate: bool
     reconnect: Reconnect | None
     retry: Retry | None
+    merge_metadata: MergeMetadata
+    """As the user gave it, for use outside the reducer."""
 
 
 class SendOptions(NamedTuple):
@@ -40,12 +50,14 @@ class QueuedMessage(NamedTuple):
     message: UIMessage
     options: SendOptions
     goes_with_answers: bool = False
+    """It is the `user_text` of decisions, and goes out in the same request."""
 
 
 class _Fields:
     settings: Settings
     sent: Messages
-    """The transcript as it was loaded or last posted. A call that is still like that is spent."""
+    """The transcript as it was loaded or last posted. A call that is unchanged since then is
+    neither run nor sent again."""
     ran: Mapping[Place, ToolUIPart] = {}
     """Since then, the calls that client tools were started on."""
     phase = Phase.IDLE
@@ -56,13 +68,15 @@ class _Fields:
     context: Context | None = None
     """While the chat is busy, the context variables of the code that set it going."""
     turns: tuple[TurnId, ...] = ()
-    """Those that end when the chat next comes to rest."""
+    """The ids of the `Turn`s that end when the chat is next at rest."""
     queue: tuple[QueuedMessage, ...] = ()
     last_request: ChatRequest | None = None
     """The last that has gone out, unless a new turn has been posted since."""
     unsent_decision: ApprovalDecision | None = None
     """The latest decision that the user wants sent, and that has not gone out."""
     automatic_requests = 0
+    has_advanced = False
+    """The response has brought new events, though the user's operators may have dropped them."""
     turn_number = 0
     """How often the chat has come to rest. It tells one turn's jobs from the next one's."""
     is_closed = False
@@ -90,7 +104,7 @@ Effects = Sequence[tuple[Context | None, Effect]]
 """Each with the context to perform it in, if it belongs to a turn."""
 
 Step = tuple[ChatState, ResponseReader, Effects]
-"""The scan's state. The reader has the snapshot and the new events, so a token changes it alone."""
+"""The scan's state. A token replaces only the reader, which has the snapshot and new events."""
 
 
 class ChatDraft(_Fields):

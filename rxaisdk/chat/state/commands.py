@@ -48,7 +48,7 @@ from .requests import (
     post_continuation,
     post_next,
     resume,
-    settled,
+    with_calls_closed,
 )
 from .transitions import cancel_turn, end_turns, fresh_calls, has_unsent_answers, proceed, run_tools
 
@@ -100,7 +100,7 @@ class Edit(NamedTuple):
         index = _index_of(messages, id)
         if messages[index].role != "user":
             raise ValueError(f"only a user message can be edited, and {id!r} is not one")
-        edited = (*settled(chat, messages[:index]), fast_evolve(self.message, id=id))
+        edited = (*with_calls_closed(chat, messages[:index]), fast_evolve(self.message, id=id))
         _rewrite(chat, with_forks(edited, cut(messages, index, keeps=True)))
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, message_id=id)
@@ -159,7 +159,7 @@ class RetryTurn(NamedTuple):
             return Regenerate(None, own).apply(chat)
         # A regenerate would forget the decisions and results, and so run those tools again.
         if chat.phase is Phase.CUT or not any(fresh_calls(chat)):
-            messages = settled(chat, snapshot.messages, is_retry=True)
+            messages = with_calls_closed(chat, snapshot.messages, is_retry=True)
             chat.snapshot = with_messages(snapshot, messages, reply_place(snapshot))
             chat.sent = messages
         Continue(self.options).apply(chat)
@@ -222,6 +222,8 @@ class Respond(NamedTuple):
         decisions, options, user_message = self
         extend_exchange(chat, options._replace(reply_id="") if user_message else options)
         has_changed = any([_decide(chat, decision) for decision in decisions])  # noqa: C419
+        if has_changed and options.context is not None:
+            chat.context = options.context  # The decision goes out as whoever has made it.
         chat.emit(Notice.CHECKPOINT)
         if user_message:
             own = chat.options._replace(reply_id=options.reply_id, context=options.context)
@@ -239,7 +241,7 @@ class Respond(NamedTuple):
             end_turns(chat, [options.turn])
 
 
-class Record(NamedTuple):
+class RecordAnswer(NamedTuple):
     """Record a decision or a result. Only `send_automatically_when` can then send it."""
 
     answer: ApprovalDecision | ToolResult

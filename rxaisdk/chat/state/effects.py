@@ -27,11 +27,12 @@ class Action(Protocol):
 class Fetch(NamedTuple):
     request: ChatRequest
     tries: int = 0
-    """How many attempts before this one have been repeats that brought nothing."""
+    """The retries or reconnects in a row, before this one, that brought no new event."""
     pause: Pause | None = None
     has_answers: bool = False
     """The request carries decisions or results, which must be saved before it goes out."""
     follows_cut: bool = False
+    """It resumes a response that did not end well."""
 
 
 class RunTools(NamedTuple):
@@ -39,7 +40,7 @@ class RunTools(NamedTuple):
 
 
 class CallPredicate(NamedTuple):
-    """Call `send_automatically_when`. It is an effect too, so that subscribers hear first."""
+    """Call `send_automatically_when`. It is an effect too, which runs after the subscribers."""
 
     messages: Messages
 

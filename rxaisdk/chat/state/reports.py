@@ -7,7 +7,7 @@ from ...protocol.internal import Closed, ToolResult, apply_rule, put_first_resul
 from .chat_state import ChatDraft
 from .effects import CallPredicate, Fetch, Notice, RequestSent, RunTools, ToolRan
 from .phases import Move
-from .transitions import cancel_turn, fail, follow_reader, interrupt, proceed
+from .transitions import cancel_turn, fail, follow_reader, notify_transport, proceed
 
 
 class Sending(NamedTuple):
@@ -19,13 +19,20 @@ class Sending(NamedTuple):
         chat.emit(self.sent)
 
 
+class Advanced(NamedTuple):
+    """Before the user's operators, the response has had events that no earlier attempt had."""
+
+    def apply(self, chat: ChatDraft) -> None:
+        chat.has_advanced = True
+
+
 class NotSent(NamedTuple):
     """The request cannot go out, because the answers in it could not be saved."""
 
     error: ChatError
 
     def apply(self, chat: ChatDraft) -> None:
-        interrupt(chat, self.error)
+        notify_transport(chat, self.error)
         chat.read(Closed(self.error))
         follow_reader(chat)
 
@@ -54,7 +61,7 @@ class ToolsEnded(NamedTuple):
             chat.ran = {place: call for place, call in chat.ran.items() if call not in job.calls}
             fail(chat, self.error)
         else:
-            proceed(chat, is_wanted=True)
+            proceed(chat, wants_resend=True)
 
 
 class PredicateAnswered(NamedTuple):
@@ -68,7 +75,7 @@ class PredicateAnswered(NamedTuple):
             fail(chat, self.answer)
         else:  # If an answer was recorded meanwhile, the predicate is asked again.
             is_outdated = asked != CallPredicate(chat.snapshot.messages)
-            proceed(chat, is_wanted=self.answer, may_ask=is_outdated)
+            proceed(chat, wants_resend=self.answer, may_ask=is_outdated)
 
 
 class JobLost(NamedTuple):

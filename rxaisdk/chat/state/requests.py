@@ -73,10 +73,10 @@ def post_next(chat: ChatDraft) -> None:
     """Send the first queued message."""
     queued = _dequeue(chat)
     begin_exchange(chat, queued.options)
-    post(chat, (*settled(chat, chat.snapshot.messages), queued.message))
+    post(chat, (*with_calls_closed(chat, chat.snapshot.messages), queued.message))
 
 
-def settled(chat: ChatDraft, messages: Messages, *, is_retry: bool = False) -> Messages:
+def with_calls_closed(chat: ChatDraft, messages: Messages, *, is_retry: bool = False) -> Messages:
     are_inferred = chat.settings.read_options.infer_approval_on_finish
     return settle(messages, are_inferred=are_inferred, is_retry=is_retry)
 
@@ -99,6 +99,8 @@ def try_again(chat: ChatDraft, job: Fetch) -> bool:
     """Follow a failed `job` with another, if `retry` or `reconnect` says so."""
     settings, request = chat.settings, job.request
     ending = chat.reader.state.ending
+    if chat.has_advanced:
+        ending, chat.has_advanced = ending._replace(has_new_events=True), False
     attempt = next_attempt(settings.retry, settings.reconnect, request.is_resume, job.tries, ending)
     if attempt and attempt.is_resume:
         resume(chat, attempt.tries, attempt.pause)

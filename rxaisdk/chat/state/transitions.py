@@ -53,7 +53,7 @@ def follow_reader(chat: ChatDraft) -> None:
     chat.move(Move.COMPLETE if state.is_whole else Move.FAIL)
     has_nothing = state.found_nothing and not has_reply(chat.snapshot)
     if state.ending.is_stale or not state.is_whole or has_nothing:
-        _conclude(chat)
+        _end_after_response(chat)
     elif state.options.infer_approval_on_finish:
         # Wait for subscribers, so that their answer to an inferred approval is part of this turn.
         chat.emit(FollowUp(Proceed()))
@@ -64,21 +64,21 @@ def follow_reader(chat: ChatDraft) -> None:
 def _end_resume_without_stream(chat: ChatDraft) -> None:
     if not chat.reader.state.ending.is_stale:
         chat.move(Move.FAIL)
-        _conclude(chat)
+        _end_after_response(chat)
     elif not proceed(chat, may_ask=False) and any(each.options.turn for each in chat.queue):
         # A message that was sent while the resume was asking goes out, even after a failure.
         _move_queue(chat, even_if_held=True)
 
 
-def _conclude(chat: ChatDraft) -> None:
+def _end_after_response(chat: ChatDraft) -> None:
     state = chat.reader.state
     snapshot = state.conclude(chat.snapshot)
     if not state.found_nothing:
-        return _finish(chat, snapshot)
+        return _finish_turn(chat, snapshot)
     # A resume that has brought nothing has no message to report, and may have no new error.
     if snapshot.error and not state.ending.is_stale:
         chat.emit(snapshot.error)
-    _come_to_rest(chat, snapshot)
+    _show_and_rest(chat, snapshot)
 
 
 # Going on
@@ -122,17 +122,17 @@ def run_tools(chat: ChatDraft) -> bool:
     return bool(calls)
 
 
-def proceed(chat: ChatDraft, *, is_wanted: bool = False, may_ask: bool = True) -> bool:
+def proceed(chat: ChatDraft, *, wants_resend: bool = False, may_ask: bool = True) -> bool:
     """With no job running: run client tools, send again, or rest. Return whether it goes on.
 
-    `is_wanted` says that a client tool or the predicate wants the transcript sent again.
+    `wants_resend` says that a client tool or the predicate wants the transcript sent again.
     """
     if chat.in_turn and run_tools(chat):
         return True
     asks = may_ask and chat.phase is not Phase.HELD and chat.settings.has_predicate
-    may_go_on = (is_wanted or chat.unsent_decision or asks) and chat.phase is not Phase.CUT
+    may_go_on = (wants_resend or chat.unsent_decision or asks) and chat.phase is not Phase.CUT
     if may_go_on and not awaits_approval(chat.snapshot):
-        if is_wanted or (chat.unsent_decision and has_unsent_answers(chat)):
+        if wants_resend or (chat.unsent_decision and has_unsent_answers(chat)):
             if run_tools(chat) or (not open_calls(chat.snapshot) and _resend(chat)):
                 return True
         elif asks:
@@ -162,12 +162,12 @@ def _rest(chat: ChatDraft) -> None:
     if chat.phase is not Phase.CUT:  # After a cut, the decision waits for a resume that ends well.
         chat.unsent_decision = None
     if chat.in_turn:
-        _finish(chat, ended(chat.snapshot, None))
+        _finish_turn(chat, ended(chat.snapshot, None))
     else:
-        _release(chat)
+        _end_waiting_turns(chat)
 
 
-def interrupt(chat: ChatDraft, error: ChatError | None) -> None:
+def notify_transport(chat: ChatDraft, error: ChatError | None) -> None:
     """Tell the transport that the chat itself ends the turn, which no response shows."""
     if chat.last_request:
         chat.emit(Interrupted(chat.last_request, Interruption(chat.reader.events_read, error)))
@@ -175,45 +175,45 @@ def interrupt(chat: ChatDraft, error: ChatError | None) -> None:
 
 def fail(chat: ChatDraft, error: ChatError) -> None:
     chat.move(Move.FAIL)
-    interrupt(chat, error)
-    _finish(chat, ended(chat.snapshot, error))
+    notify_transport(chat, error)
+    _finish_turn(chat, ended(chat.snapshot, error))
 
 
 def cancel_turn(chat: ChatDraft, error: ChatError | None = None) -> None:
     """End whatever is running, and pause the queue. With an `error`, the turn has failed."""
     if chat.in_turn or isinstance(chat.job, Fetch):
-        interrupt(chat, error)
+        notify_transport(chat, error)
     phase, chat.job = chat.phase, None
     chat.move(Move.STOP)
     if error:
         chat.emit(Notice.CHECKPOINT)
-        _finish(chat, ended(chat.snapshot, error))
+        _finish_turn(chat, ended(chat.snapshot, error))
     elif phase not in IN_TURN:
-        _release(chat)
+        _end_waiting_turns(chat)
     elif (
         phase is Phase.FETCHING and chat.reader.state.found_nothing and not has_reply(chat.snapshot)
     ):
-        _come_to_rest(chat, stopped(chat.snapshot))
+        _show_and_rest(chat, stopped(chat.snapshot))
     else:
         chat.emit(Notice.CHECKPOINT)
-        _finish(chat, stopped(chat.snapshot))
+        _finish_turn(chat, stopped(chat.snapshot))
 
 
-def _finish(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
+def _finish_turn(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
     if snapshot.error:
         chat.emit(snapshot.error)
     chat.emit(Finished(snapshot, chat.reader.state.headers))
-    _come_to_rest(chat, snapshot)
+    _show_and_rest(chat, snapshot)
 
 
-def _come_to_rest(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
+def _show_and_rest(chat: ChatDraft, snapshot: ChatSnapshot) -> None:
     chat.snapshot = snapshot
     if chat.in_turn:
         chat.move(Move.REST)
-    _release(chat)
+    _end_waiting_turns(chat)
 
 
-def _release(chat: ChatDraft) -> None:
+def _end_waiting_turns(chat: ChatDraft) -> None:
     """End the turns that were following the chat, and see to the queue."""
     chat.emit(Rested(chat.turn_number, chat.snapshot))
     turns, chat.turns, chat.turn_number = chat.turns, (), chat.turn_number + 1

@@ -85,8 +85,8 @@ class TurnTracker:
         finally:
             if self.latest:
                 await self.store.jobs.settled()
-                if self._callbacks:
-                    await self.store.callbacks.wait(self._callbacks)
+        if self._callbacks:  # A cancellation, such as a timeout's, does not wait for these.
+            await self.store.callbacks.wait(self._callbacks)
 
     def reply(self) -> UIMessage | None:
         snapshot = self.latest
@@ -99,7 +99,7 @@ class TurnTracker:
         return self.history.metrics(self._ended_at if is_cut else None)
 
     def metadata(self) -> tuple[Any, ...]:
-        return self.history.metadata(self.store.state.settings.read_options.merge_metadata)
+        return self.history.metadata(self.store.state.settings.merge_metadata)
 
     # As a `TurnObserver`
 

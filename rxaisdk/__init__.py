@@ -11,7 +11,7 @@ from .protocol import *  # noqa: F403
 
 _pickles.register_moved_classes()
 
-_ON_DEMAND = "transports", "recording", "blocking", "relay", "batch", "testing", "notebook"
+_ON_DEMAND = "view", "transports", "recording", "blocking", "relay", "batch", "testing", "notebook"
 
 if (
     not TYPE_CHECKING

@@ -1,9 +1,9 @@
 """Chats in notebooks. Once this is imported, messages and snapshots display as a chat."""
 
 try:
+    from ..view import Renderer
     from .display import LiveView, live, show
     from .explorer import Explorer, explore
-    from .html import Renderer
     from .latency import latency
     from .timeline import timeline
     from .widget import ChatWidget

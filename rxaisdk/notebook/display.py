@@ -11,8 +11,9 @@ from reactivex.disposable import CompositeDisposable
 from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
 from ..protocol import ChatSnapshot, UIMessage
-from .html import Renderers
-from .transcript import Transcript
+from ..view.html import Renderers
+from ..view.transcript import Transcript
+from .transcript import page
 
 ipython: Any = IPython  # Its display functions have no annotations.
 shell = ipython.get_ipython()
@@ -39,7 +40,7 @@ def show(value: ChatSnapshot | UIMessage, *, renderers: Renderers = None) -> Sho
         renderers: By a tool's name, a function that gives the card for its `ToolUIPart`.
     """
     snapshot = ChatSnapshot([value]) if isinstance(value, UIMessage) else value
-    return Shown(Transcript(renderers).as_page(snapshot), value)
+    return Shown(page(*Transcript(renderers).render_with_queue(snapshot)), value)
 
 
 def follow(
@@ -64,7 +65,7 @@ class LiveView:
             _drawn_in_this_cell[self] = self._drawn
 
     def _shown(self) -> Shown:
-        return Shown(self._transcript.as_page(self._drawn), self._drawn)
+        return Shown(page(*self._transcript.render_with_queue(self._drawn)), self._drawn)
 
     def _draw(self, end: ChatFinishDetails | None) -> None:
         if end:

@@ -10,12 +10,13 @@ from typing import Any
 from ..protocol import ChatSnapshot, UIStreamEvent
 from ..protocol.internal import last_message_of, message_count
 from ..recording import Recording, RecordingError
+from ..view.html import Renderers, quiet
+from ..view.transcript import Transcript
+from ..view.tree import div
 from . import panes
-from .html import Renderers, quiet
 from .page import PageWidget
 from .steps import StepRow, Steps, row_at, walk
-from .transcript import Transcript, asset, page
-from .tree import div
+from .transcript import asset, page
 
 
 class Explorer(PageWidget):

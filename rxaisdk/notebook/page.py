@@ -9,8 +9,8 @@ from uuid import uuid4
 import anywidget
 import traitlets
 
+from ..view.tree import Element, difference
 from .display import Shown, ipython
-from .tree import Element, difference
 
 
 class PageWidget(anywidget.AnyWidget):

@@ -5,10 +5,10 @@ from html import escape
 
 from .._util.text import excerpt
 from ..testing import Finding
-from .html import button, quiet, value_block
+from ..view.html import button, quiet, value_block
+from ..view.tree import Element, div
 from .steps import StepRow, Steps
 from .timeline import COLOURS, GREY
-from .tree import Element, div
 
 LINE_HEIGHT = 24  # In pixels, as in explorer.css.
 _LINES_SENT = 70

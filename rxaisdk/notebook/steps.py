@@ -10,12 +10,12 @@ from typing import Any
 
 import attrs
 
-from .._display.labels import brief
 from .._util.text import excerpt
 from ..protocol import ReasoningDeltaEvent, TextDeltaEvent, ToolInputDeltaEvent
 from ..recording import Recording
 from ..recording.playback import PlaybackStep, play
 from ..testing import Finding, check_stream
+from ..view.labels import brief
 
 _LONGEST_PAUSE = 0.5  # A longer wait between responses is the user's, so playback shortens it.
 _UNTIMED_STEP = 1 / 30

@@ -7,17 +7,18 @@ from typing import Any
 
 from reactivex.disposable import CompositeDisposable
 
-from .._display.labels import progress_of
 from .._util.loops import hand_over, running_loop
 from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
 from ..protocol import ChatSnapshot, DataEvent, FileUIPart, UIMessage
 from ..protocol.internal import has_result
+from ..view import progress
+from ..view.html import Renderers, as_typed, button, quiet
+from ..view.transcript import Transcript
+from ..view.tree import Element, div
 from .display import follow
-from .html import Renderers, as_typed, button, quiet
 from .page import PageWidget
-from .transcript import Transcript, asset
-from .tree import Element, div
+from .transcript import asset, page
 
 _MOST_BARS = 8
 
@@ -100,7 +101,7 @@ class ChatWidget(PageWidget):
         return known[1]
 
     def _static_html(self, css: str) -> str:
-        return self._plain.as_page(self._chat.snapshot, css)
+        return page(*self._plain.render_with_queue(self._chat.snapshot), css=css)
 
     # Requests from the page
 
@@ -194,7 +195,7 @@ def _has_acted(snapshot: ChatSnapshot) -> bool:
 
 
 def _bar(event: DataEvent) -> str:
-    label, fraction = progress_of(event)
+    label, fraction = progress(event)
     bar = "" if fraction is None else f'<progress value="{fraction:.3f}"></progress> '
     return quiet(f"<label>{bar}{escape(label)}</label>")
 

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from .model.activity import first_open_part, messages_from_reply, saw_its_end
 from .model.errors import DISCONNECTS, TooDeepError, TruncatedStreamError, UnreachableError
 from .model.events import EVENT_TYPES, FinishReason
 from .model.json_text import levels, loads, loads_partial

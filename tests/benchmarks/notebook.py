@@ -16,8 +16,9 @@ from rxaisdk import ChatController, ChatSnapshot, TextDeltaEvent, apply_event
 from rxaisdk.cli.terminal.console import Terminal
 from rxaisdk.cli.terminal.view import TurnView
 from rxaisdk.notebook import ChatWidget, explore
-from rxaisdk.notebook.transcript import Transcript
+from rxaisdk.notebook.transcript import page
 from rxaisdk.recording import Recording
+from rxaisdk.view.transcript import Transcript
 
 from ..support.browser import CHROMIUM, chromium, jupyter
 from ..support.markdown import long_block
@@ -43,7 +44,7 @@ def snapshots(source):
 
 def in_live(source):
     transcript = Transcript(None)
-    return [cpu_ms(lambda s=s: transcript.as_page(s)) for s in snapshots(source)]
+    return [cpu_ms(lambda s=s: page(*transcript.render_with_queue(s))) for s in snapshots(source)]
 
 
 def at_the_terminal(source):

@@ -19,6 +19,7 @@ from ..support.streams import EVERY_CHUNK, parse
 ROOT = Path(__file__).parents[2]
 SUBPACKAGES = [
     "operators",
+    "view",
     "transports",
     "recording",
     "blocking",

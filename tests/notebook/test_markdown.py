@@ -9,11 +9,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from rxaisdk import ChatSnapshot, TextDeltaEvent, apply_event
-from rxaisdk._display import markdown
 from rxaisdk.cli.terminal.console import Terminal
 from rxaisdk.cli.terminal.view import TurnView
-from rxaisdk.notebook.markdown import MarkdownRenderer
-from rxaisdk.notebook.tree import difference, to_html
+from rxaisdk.view import growing as markdown
+from rxaisdk.view.markdown_html import MarkdownRenderer
+from rxaisdk.view.tree import difference, serialize
 
 from ..support.markdown import LONG_BLOCKS, long_block
 
@@ -56,7 +56,7 @@ def test_a_long_block_shows_as_it_would_uncut_going_on_and_back(name):
     ends = range(0, len(text), 431)
     expected = {end: uncut(text[:end]) for end in [*ends, len(text)]}
     for end in [*ends, len(text), *reversed(ends)]:
-        assert outline(to_html(prose.render(text[:end], is_final=False))) == expected[end]
+        assert outline(serialize(prose.render(text[:end], is_final=False))) == expected[end]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -64,8 +64,8 @@ def test_any_text_ends_as_it_would_uncut(seed):
     text, prose = mixture(seed), MarkdownRenderer()
     for end in range(0, len(text), 311):
         prose.render(text[:end], is_final=False)
-    assert outline(to_html(prose.render(text))) == uncut(text)
-    assert outline(to_html(prose.render("Another" + text))) == uncut("Another" + text)
+    assert outline(serialize(prose.render(text))) == uncut(text)
+    assert outline(serialize(prose.render("Another" + text))) == uncut("Another" + text)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -98,9 +98,9 @@ def test_a_frame_parses_and_sends_little_of_a_long_block(name, monkeypatch):
 
 
 def test_a_very_long_table_or_paragraph_starts_anew_and_loses_nothing():
-    table = to_html(MarkdownRenderer().render("| head |\n|---|\n" + "| row |\n" * 1200))
+    table = serialize(MarkdownRenderer().render("| head |\n|---|\n" + "| row |\n" * 1200))
     assert (table.count(">head<"), table.count(">row<")) == (3, 1200)
-    paragraph = to_html(MarkdownRenderer().render("word " * 20_000))
+    paragraph = serialize(MarkdownRenderer().render("word " * 20_000))
     assert (paragraph.count("<p>") > 1, paragraph.count("word")) == (True, 20_000)
 
 

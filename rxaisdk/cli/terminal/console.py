@@ -7,9 +7,9 @@ from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 from rich.text import Text
 
-from ..._display.markdown import parser
 from ..._util.text import printable
 from ...protocol.internal import dumps
+from ...view.growing import parser
 
 
 class Terminal(Console):

@@ -13,8 +13,6 @@ from reactivex.subject import Subject
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from ..._display.labels import brief, progress_of, state_label
-from ..._display.markdown import Settling, block_tokens
 from ..._util.text import excerpt
 from ...operators import throttle
 from ...protocol import (
@@ -34,6 +32,9 @@ from ...protocol import (
     UIStreamEvent,
 )
 from ...protocol.internal import last_message_of, message_count, new_parts
+from ...view import progress
+from ...view.growing import Settling, block_tokens
+from ...view.labels import brief, state_label
 from .console import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
@@ -74,7 +75,7 @@ class TurnView:
 
     def on_event(self, event: UIStreamEvent) -> None:
         if isinstance(event, DataEvent):
-            label, fraction = progress_of(event)
+            label, fraction = progress(event)
             if fraction is not None:
                 filled = round(fraction * _BAR_WIDTH)
                 label = f"{'━' * filled}{'─' * (_BAR_WIDTH - filled)} {fraction:4.0%} {label}"

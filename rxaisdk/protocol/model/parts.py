@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, Self, TypeVar
+from urllib.parse import unquote_to_bytes
 
 import attrs
 
@@ -180,6 +181,21 @@ class FileUIPart(WireValue):
         """An attachment read from disk. Only the file's name is sent, not its folder."""
         with open(path, "rb") as file:
             return cls.from_bytes(file.read(), media_type, filename=os.path.basename(path))
+
+    def read_bytes(self) -> bytes:
+        """The content of a data URL. Any other URL raises `ValueError`: nothing is fetched."""
+        head, comma, content = self.url.partition(",")
+        if not (comma and head[:5].lower() == "data:"):
+            raise ValueError("the file is not inline: its `url` is not a data URL")
+        data = unquote_to_bytes(well_formed(content))
+        if not head.rstrip().lower().endswith(";base64"):
+            return data
+        # As in a browser, white space is ignored and the padding is optional.
+        data = b"".join(data.split())
+        try:
+            return base64.b64decode(data + b"=" * (-len(data) % 4), validate=True)
+        except ValueError as error:
+            raise ValueError(f"the file's data URL is not valid base64: {error}") from None
 
     @property
     def type(self) -> str:

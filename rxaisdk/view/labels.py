@@ -4,15 +4,19 @@ import json
 from typing import Any, NamedTuple
 
 from .._util.text import excerpt
-from ..protocol import DataEvent, ToolState, ToolUIPart
+from ..protocol import DataEvent, DataUIPart, ToolState, ToolUIPart
 
 
 class ProgressReport(NamedTuple):
+    """What a data event says of some work."""
+
     label: str
+    """Plain text, on one line."""
     fraction: float | None
+    """From 0 to 1, or None if the data has no such number."""
 
 
-def progress_of(event: DataEvent) -> ProgressReport:
+def progress(event: DataEvent | DataUIPart) -> ProgressReport:
     """Read data as progress. The protocol gives it no shape, so this tries the usual keys."""
     fields = event.data if isinstance(event.data, dict) else {event.name: event.data}
 

@@ -28,12 +28,12 @@ def grouped(nodes: Sequence[Node]) -> tuple[Element, ...]:
     )
 
 
-def to_html(node: Node) -> str:
+def serialize(node: Node) -> str:
     if isinstance(node, str):
         return node
     tag, attributes, children = node
     spelled = "".join([f' {name}="{escape(value)}"' for name, value in attributes.items()])
-    return f"<{tag}{spelled}>{''.join(map(to_html, children))}</{tag}>"
+    return f"<{tag}{spelled}>{''.join(map(serialize, children))}</{tag}>"
 
 
 def difference(old: Node | None, new: Node) -> Node | dict[str, Any]:

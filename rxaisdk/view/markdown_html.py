@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from markdown_it.token import Token
 
-from .._display.markdown import CODE, Cut, block_tokens, new_parser, pieces
-from .tree import Element, Node, grouped, to_html
+from .escaping import LIVE_URL, with_address
+from .growing import CODE, Cut, block_tokens, new_parser, pieces
+from .tree import Element, Node, grouped, serialize
 
-_LIVE_URL = re.compile(r"https?://", re.IGNORECASE)
 _MARKUP = re.compile(r"[\n\\`*_~\[<&]")
 _MAY_OPEN = re.compile(r"[`*_~\[<|]")
 # A browser lays out a whole table or paragraph for each addition, so a very long one starts anew.
@@ -19,23 +19,36 @@ _MOST_ROWS, _MOST_SPANS = 500, 16
 
 
 def link(url: str, label: str) -> str:
-    if not _LIVE_URL.match(url):
-        return escape(label)
+    if not LIVE_URL.match(url):
+        return escape(with_address(label, url))
     return f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer">{escape(label)}</a>'
 
 
 def _image_as_link(self: Any, tokens: Any, index: int, *_: Any) -> str:
     url = tokens[index].attrs["src"]
-    return link(url, f"image: {tokens[index].content or url}")
+    return link(url, f"image: {tokens[index].content}".strip(": "))
 
 
 def _open_link(self: Any, tokens: Any, index: int, *_: Any) -> str:
-    return link(tokens[index].attrs["href"], "").removesuffix("</a>") or "<a>"
+    url = tokens[index].attrs["href"]
+    return link(url, "").removesuffix("</a>") if LIVE_URL.match(url) else ""
+
+
+def _close_link(self: Any, tokens: Any, index: int, *_: Any) -> str:
+    """A link that is not live is plain text, followed by its address."""
+    level = tokens[index].level
+    openings = (tokens[n] for n in range(index, -1, -1) if tokens[n].type == "link_open")
+    opening = next(token for token in openings if token.level == level)
+    url = opening.attrs["href"]
+    if LIVE_URL.match(url):
+        return "</a>"
+    return "" if opening.markup == "autolink" else escape(with_address("", url))
 
 
 _parser = new_parser()
 _parser.add_render_rule("image", _image_as_link)
 _parser.add_render_rule("link_open", _open_link)
+_parser.add_render_rule("link_close", _close_link)
 
 
 class _OpenElement(NamedTuple):
@@ -126,7 +139,7 @@ def _build(
         tag, attributes, children = stack.pop()
         element = Element(tag, attributes, tuple(children))
         # Only an element that spans a cut is long enough to be patched child by child.
-        stack[-1].children.append(element if len(stack) < inherited else to_html(element))
+        stack[-1].children.append(element if len(stack) < inherited else serialize(element))
         inherited = min(inherited, len(stack))
 
     for token in tokens:

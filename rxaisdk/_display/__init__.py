@@ -1,1 +1,0 @@
-"""What the notebook and the terminal have in common."""

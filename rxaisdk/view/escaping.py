@@ -1,0 +1,115 @@
+"""Text, code and links in Markdown, spelled so that every renderer reads them alike.
+
+Renderers disagree on backslashes, and each has syntax of its own, such as Streamlit's `$` and
+`:red[...]`. All of them read a numeric entity as one plain character, so that is the escape.
+"""
+
+import re
+from urllib.parse import quote
+
+from .._util.text import printable
+
+LIVE_URL = re.compile(r"https?://", re.IGNORECASE)
+
+_SYNTAX = re.compile(
+    r"[\\`*_~\[\]<>&$|#{@]|:(?=\S|$)|!$|/(?=/)|(?<=www)\.|^[-+=:]|(?<=\d)[.)](?=\s|$)(?<!\D\d.)"
+)
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])")
+_WORD = re.compile(r"(https?://[^\s<>\"`]*[^\s<>\"`.,;:!?'*)\]]|[\w:+/.@-]*[\w:-]|\s+|.)", re.I)
+# Streamlit looks for emoji codes, icons, email addresses and arrows after it has read the entities.
+# Only code is exempt.
+_REWRITTEN = re.compile(r":(?!\d\d:)[\w+/-]+:|[\w.+-]@[\w-]+\.\w")
+_ARROW = re.compile(r"(?<!\S)(<->|->|<-|--|>=|<=|~=)(?!\S)")
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+_INDENT = re.compile(r"^ +|(?<= ) +")
+_JOINER = "\u2060"
+_ACTIVE_IN_CODE = re.compile(r"<[A-Za-z/!?]|!\[|\]\((?!https?://)|\]:")
+
+
+def escaped(text: str) -> str:
+    """`text` on one line, with no character that is syntax."""
+    text = _SYNTAX.sub(lambda found: f"&#{ord(found[0])};", _LINE_BREAK.sub(" ", printable(text)))
+    return _LIST_NUMBER.sub(lambda found: f"{found[1]}&#{ord(found[2])};", text)
+
+
+def words(text: str, *, has_links: bool = True) -> str:
+    """`text` on one line, to show as it is. With `has_links`, its http(s) addresses are links."""
+    if not ("://" in text or _REWRITTEN.search(text)):
+        return escaped(text)
+    pieces, plain = list[str](), list[str]()
+    for word in _WORD.findall(text):
+        if LIVE_URL.match(word) and has_links:
+            special = f"[{escaped(word)}]({destination(word)})"
+        elif _REWRITTEN.search(word):
+            special = code_span(word)
+        else:
+            plain.append(word)
+            continue
+        pieces += escaped("".join(plain)), special
+        plain.clear()
+    return joined([*pieces, escaped("".join(plain))])
+
+
+def typed_lines(text: str) -> str:
+    """`text` as a person typed it, with its line breaks and indentation."""
+    lines = []
+    for line in _LINE_BREAK.split(printable(text).expandtabs(4)):
+        line = _INDENT.sub(lambda found: "\xa0" * len(found[0]), line.rstrip())
+        pieces = enumerate(_ARROW.split(line))
+        shown = joined([code_span(piece) if n % 2 else words(piece) for n, piece in pieces])
+        lines.append(shown.replace("\xa0", "&#160;"))
+    return "  \n".join(lines).replace("  \n  \n", "\n\n").strip()
+
+
+def joined(pieces: list[str]) -> str:
+    """`pieces` in a row. Two code spans must not touch, or their backticks would merge."""
+    row: list[str] = []
+    for piece in filter(None, pieces):
+        row.append(" " + piece if row and row[-1][-1] == piece[0] == "`" else piece)
+    return "".join(row)
+
+
+def code_span(text: str, *, in_table: bool = False) -> str:
+    """`text` as inline code, or as plain text where renderers would disagree on its end."""
+    code = _LINE_BREAK.sub(" ", printable(text)).strip()
+    if not code or "`" in code or code.endswith("\\") or (in_table and "|" in code):
+        return escaped(text)
+    return f"`{code}`"
+
+
+def code_block(text: str, language: str = "") -> str:
+    """`text` in a fence, which must start at the margin."""
+    fence = "```"
+    if fence in text:
+        fence = max(re.findall("`+", text), key=len) + "`"
+    # Hosts draw diagrams and formulas, and a diagram can load an image.
+    if not re.fullmatch(r"(?!mermaid|math)[a-z0-9_+-]+", language := language.lower()):
+        language = ""
+    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
+
+
+def destination(url: str) -> str:
+    return quote(printable(url), safe="%/:?#@&=+,;")
+
+
+def markdown_link(url: str, label: str) -> str:
+    """A link if `url` is http(s), and otherwise `label` with the address as text."""
+    if LIVE_URL.match(url):
+        return f"[{words(label, has_links=False)}]({destination(url)})"
+    return words(with_address(label, url), has_links=False)
+
+
+def with_address(label: str, url: str) -> str:
+    """The text that stands for a link that is not live. A data URL is too long to tell anything."""
+    return label if url in ("", label) or url.startswith("data:") else f"{label} ({url})"
+
+
+def without_formulas(markdown: str) -> str:
+    """Keep `$$` in code from pairing up, if the code has anything that could then act.
+
+    Gradio cuts out what lies between two `$$` before it parses, even in code, and puts it back as
+    raw HTML. Code has no escapes, so an invisible character must part the two signs.
+    """
+    if markdown.count("$$") > 1 and _ACTIVE_IN_CODE.search(markdown):
+        return re.sub(r"\$(?=\$)", "$" + _JOINER, markdown)
+    return markdown

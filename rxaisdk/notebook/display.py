@@ -65,7 +65,9 @@ class LiveView:
             _drawn_in_this_cell[self] = self._drawn
 
     def _shown(self) -> Shown:
-        return Shown(page(*self._transcript.render_with_queue(self._drawn)), self._drawn)
+        # Each update resets the scrolling inside the output, so nothing scrolls during a turn.
+        css = "rxai-live" if self._drawn.is_streaming else ""
+        return Shown(page(*self._transcript.render_with_queue(self._drawn), css=css), self._drawn)
 
     def _draw(self, end: ChatFinishDetails | None) -> None:
         if end:

@@ -1,11 +1,11 @@
-// The page's end of host.py. Python renders and escapes everything; this patches it in place, so
+// The page's end of page.py. Python renders and escapes everything; this patches it in place, so
 // that open cards, scroll positions, the selection and the focus stay as the user left them.
 
 const template = document.createElement("template");
 const drawnOpen = new WeakMap(); // Whether Python last drew a card open. The user may differ.
 const touched = new WeakSet(); // Cards that the user is reading, which never close by themselves.
 
-/** A node of tree.py as DOM: the HTML of one element, or [tag, attributes, children]. */
+/** A node of view/tree.py as DOM: the HTML of one element, or [tag, attributes, children]. */
 function build(node) {
   if (typeof node === "string") {
     template.innerHTML = node;
@@ -62,24 +62,136 @@ function patch(element, change) {
   for (const extra of children.slice(change.length)) extra.remove();
 }
 
+const GONE = "The kernel has restarted or stopped. Run this cell again to go on.";
+const WIDGET_TYPE = "application/vnd.jupyter.widget-view+json";
+
+/** Call `onGone` when the kernel that made `model` is no more. Returns a function that unsubscribes. */
+function watchKernel(model, onGone) {
+  const kernel = jupyterManager(model)?.kernel;
+  // The model that we are given hides its connection, but its layout has the same fate.
+  const check = () => model.get("layout")?.comm_live === false && onGone();
+  const onStatus = (_, status) => /restarting|terminating|dead/.test(status) && onGone();
+  model.on("comm_live_update", onGone);
+  kernel?.statusChanged?.connect(onStatus);
+  kernel?.disposed?.connect(onGone);
+  check();
+  return () => {
+    model.off("comm_live_update", onGone);
+    kernel?.statusChanged?.disconnect(onStatus);
+    kernel?.disposed?.disconnect(onGone);
+  };
+}
+
+function jupyterManager(model) {
+  try {
+    return model.widget_manager;
+  } catch {
+    return undefined; // Other hosts may refuse to be asked.
+  }
+}
+
+/** Whether `widget` is the one with `copyClass`, or a container that has it at any depth. */
+async function holds(manager, widget, copyClass) {
+  if (!widget) return false;
+  if (widget.get("_copy_class") === copyClass) return true;
+  const shown = (widget.get("outputs") ?? []).map((output) => widgetOf(manager, output));
+  for (const inner of [...(widget.get("children") ?? []), ...shown]) {
+    if (await holds(manager, await inner, copyClass)) return true;
+  }
+  return false;
+}
+
+async function widgetOf(manager, output) {
+  const id = output.data?.[WIDGET_TYPE]?.model_id;
+  return id && manager.has_model(id) ? manager.get_model(id) : null;
+}
+
+/**
+ * Keep the plain copy in the notebook's cells up to date. The kernel cannot: a reloaded page has
+ * forgotten its display ids, and a container displays no copy. Returns a function that stops it.
+ */
+function keepCopy(model) {
+  const manager = jupyterManager(model);
+  const notebook = manager?.context?.model;
+  if (!notebook?.cells) return () => {};
+  const copyClass = model.get("_copy_class");
+  const listed = (outputs) => Array.from({ length: outputs?.length ?? 0 }, (_, n) => outputs.get(n));
+
+  async function write() {
+    for (const { outputs } of [...notebook.cells]) {
+      for (const output of listed(outputs)) {
+        const widget = await widgetOf(manager, output);
+        if (!(await holds(manager, widget, copyClass))) continue;
+        const html = model.get("_copy");
+        const copy = { output_type: "display_data", data: { "text/html": html }, metadata: {} };
+        const texts = listed(outputs).map(({ data }) => `${data["text/html"] ?? ""}`);
+        // A model's text cannot pass for the class attribute, because its quotes are escaped.
+        const index = texts.findIndex((text) => text.includes(`${copyClass}">`));
+        const isContained = widget.get("_copy_class") !== copyClass;
+        if (html && index >= 0 && texts[index] !== html) outputs.set(index, copy);
+        else if (html && index < 0 && isContained) outputs.add(copy);
+      }
+    }
+  }
+  model.on("change:_copy", write);
+  model.send({ action: "keep-copy" });
+  write();
+  return () => model.off("change:_copy", write);
+}
+
+/** Keep the notebook's shortcuts from firing inside `root`, except those that save and leave. */
+function guardKeys(root) {
+  root.dataset.lmSuppressShortcuts = "true";
+  root.addEventListener("keydown", (event) => {
+    event.stopPropagation();
+    const { key, code, keyCode, ctrlKey, metaKey, shiftKey, target } = event;
+    if (event.defaultPrevented || event.isComposing) return;
+    if ((ctrlKey || metaKey) && !event.altKey && (key.toLowerCase() === "s" || keyCode === 83)) {
+      const init = { key, code, keyCode, ctrlKey, metaKey, shiftKey };
+      const again = new KeyboardEvent("keydown", { ...init, bubbles: true, cancelable: true, composed: true });
+      if (!root.parentElement.dispatchEvent(again)) event.preventDefault();
+    } else if (key === "Escape" && !(target.type === "search" && target.value)) {
+      target.blur();
+      root.closest(".jp-Cell")?.focus({ preventScroll: true });
+    }
+  });
+}
+
+/** Drop the second click of a double click, unless it repeats what the first did. */
+function guardDoubleClicks(root) {
+  let first = [];
+  const guard = (event) => {
+    const control = event.target.closest("button, summary, a");
+    const isRepeat = control === first[0] && control?.textContent === first[1] && !control?.dataset.request;
+    if (event.detail < 2) first = [control, control?.textContent];
+    else if (control && !isRepeat) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  };
+  root.addEventListener("click", guard, true);
+}
+
 /**
  * Put `skeleton` into `el`, and keep each of its `data-slot` elements as Python draws it.
- * `start` gets the page's tools, and returns its hooks: `beforeFrame`, `onFrame` and `onButton`.
+ * `start` gets the page's tools, and returns its hooks: `beforeFrame`, `onFrame`, `onButton` and,
+ * if it has more to do when the kernel is gone than to disable its controls, `onGone`.
  */
 function mount({ model, el }, skeleton, start) {
   const root = build(skeleton);
   root.classList.add("rxai", "rxai-widget", "tex2jax_ignore", "mathjax_ignore");
-  root.dataset.lmSuppressShortcuts = "true";
   const hidesCopy = document.createElement("style");
   hidesCopy.textContent = `.${model.get("_copy_class")} { display: none; }`;
   el.append(hidesCopy, root);
 
   const waiting = new Map();
+  let isGone = false;
   const hooks = start({
     root,
     find: (selector) => root.querySelector(selector),
     /** Send a request. The promise gives the reason if it is refused. */
-    ask(request) {
+    async ask(request) {
+      if (isGone) return GONE;
       const ticket = `${Math.random()}`;
       model.send({ ...request, ticket });
       return new Promise((resolve) => waiting.set(ticket, resolve));
@@ -121,13 +233,26 @@ function mount({ model, el }, skeleton, start) {
     const touch = ({ target }) => touched.add(target.closest("details") ?? root);
     root.addEventListener(type, touch, { passive: true });
   }
-  root.addEventListener("keydown", (event) => event.stopPropagation()); // No notebook shortcuts.
+  guardKeys(root);
+  guardDoubleClicks(root);
   root.addEventListener("click", (event) => {
     const button = event.target.closest("button[data-request]");
-    // The second click of a double click may have landed on something new.
-    if (button && event.detail < 2) hooks.onButton(JSON.parse(button.dataset.request), button);
+    if (button) hooks.onButton(JSON.parse(button.dataset.request), button);
+  });
+
+  const stopCopying = keepCopy(model);
+  const stopWatching = watchKernel(model, () => {
+    if (isGone) return;
+    isGone = true;
+    root.prepend(build(`<div class="rxai-gone" role="alert">${GONE}</div>`));
+    for (const control of root.querySelectorAll("button, select, input")) control.disabled = true;
+    for (const refuse of waiting.values()) refuse(GONE);
+    waiting.clear();
+    hooks.onGone?.();
   });
   return () => {
+    stopCopying();
+    stopWatching();
     model.off("change:_whole", onWhole);
     model.off("msg:custom", onMessage);
     hidesCopy.remove();

@@ -22,6 +22,8 @@ class PageWidget(anywidget.AnyWidget):
 
     _whole = traitlets.Unicode().tag(sync=True)
     _copy_class = traitlets.Unicode().tag(sync=True)
+    _copy = traitlets.Unicode().tag(sync=True)
+    """What a saved notebook is to keep, once a page has offered to put it into the cell."""
 
     def __init__(self) -> None:
         # A lock is needed because JupyterLab handles a page's requests on a second thread.
@@ -46,6 +48,8 @@ class PageWidget(anywidget.AnyWidget):
     ) -> None:
         if request.get("action") == "sync":
             self._send_whole()
+        elif request.get("action") == "keep-copy":
+            self._copy = self._copy or self._shown_copy()._repr_html_()
         else:
             self._handle_request(request, buffers)
 
@@ -86,7 +90,9 @@ class PageWidget(anywidget.AnyWidget):
     def _save(self) -> None:
         """Bring up to date what a saved notebook keeps."""
         self._send_whole()
-        if self._copies:
+        if self._copy:
+            self._copy = self._shown_copy()._repr_html_()
+        elif self._copies:
             copy = self._shown_copy()
             for handle in self._copies:
                 handle.update(copy)
@@ -97,7 +103,7 @@ class PageWidget(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         """A notebook saves no widget, so a plain copy goes with it, which the page hides."""
-        self._send_whole()
+        self._save()
         bundle, metadata = self._repr_mimebundle_() or ({}, {})
         ipython.display.display(bundle, metadata=metadata, raw=True)
         if handle := ipython.display.display(self._shown_copy(), display_id=True):

@@ -4,6 +4,7 @@ const SKELETON = `<div class="rxai-chat">
   <div class="rxai-log" role="log" aria-label="Transcript" tabindex="0">
     <div><div data-slot="messages"></div><div data-slot="status"></div></div>
   </div>
+  <div class="rxai-newest"><button type="button" class="rxai-primary" hidden>↓ Newest</button></div>
   <div class="rxai-tray"><div data-slot="queue"></div><div class="rxai-outbox"></div></div>
   <div class="rxai-notice" role="status"></div>
   <div class="rxai-row rxai-files"></div>
@@ -19,22 +20,28 @@ const SKELETON = `<div class="rxai-chat">
   </div>
 </div>`;
 const MOST_MEGABYTES = 32;
+const DOUBLE_PRESS = 500; // In milliseconds.
 const PIECE = 2 ** 21; // Jupyter's server drops the connection at a message of 10 MB.
 
-/** Keep `log` at its end, unless the user has scrolled up. */
-function follower(log) {
+/** Keep `log` at its end, unless the user has scrolled up or is selecting. `jump` goes back there. */
+function follower(log, jump) {
   let isFollowing = true;
+  let isPressed = false;
   let top = 0;
+  const isAtEnd = () => log.scrollHeight - log.scrollTop - log.clientHeight < 4;
+  const isSelecting = () => !getSelection().isCollapsed && log.contains(getSelection().anchorNode);
   const look = () => {
     if (!log.clientHeight) return; // The notebook hides cells that are out of view.
-    if (log.scrollHeight - log.scrollTop - log.clientHeight < 4) isFollowing = true;
+    if (isAtEnd()) isFollowing ||= log.scrollTop > top || !isSelecting();
     else if (log.scrollTop < top) isFollowing = false;
     top = log.scrollTop;
+    jump.hidden = isFollowing || isAtEnd();
   };
   const follow = (force = false) => {
     isFollowing ||= force;
-    if (isFollowing) log.scrollTop = log.scrollHeight;
+    if (isFollowing && !isPressed) log.scrollTop = log.scrollHeight;
     top = log.scrollTop;
+    jump.hidden = isFollowing || isAtEnd();
   };
   log.addEventListener("scroll", look);
   const resizes = new ResizeObserver(() => follow());
@@ -43,6 +50,30 @@ function follower(log) {
   log.addEventListener("click", ({ target }) => target.closest("summary") && (isFollowing = false));
   log.addEventListener("toggle", look, true);
   log.addEventListener("load", () => follow(), true);
+  log.addEventListener("pointerdown", ({ button }) => {
+    if (button) return; // A context menu swallows the release.
+    isPressed = true;
+    const pressed = new AbortController();
+    const release = () => {
+      pressed.abort();
+      isPressed = false;
+      if (isSelecting()) isFollowing = false;
+      jump.hidden = isFollowing || isAtEnd();
+    };
+    for (const type of ["pointerup", "pointercancel"]) {
+      window.addEventListener(type, release, { capture: true, signal: pressed.signal });
+    }
+  });
+  log.addEventListener("keydown", (event) => {
+    // The browser would glide to where the end was, and the text has grown by then.
+    if (event.key !== "End" || event.shiftKey) return;
+    event.preventDefault();
+    follow(true);
+  });
+  jump.onclick = () => {
+    log.focus({ preventScroll: true });
+    follow(true);
+  };
   return { look, follow };
 }
 
@@ -53,18 +84,21 @@ function textElement(tag, text, className = "") {
 function startChat(model, { root, find, ask }) {
   const [input, picker] = [find("textarea"), find("input")];
   const [send, cancel, stop, attach] = find(".rxai-composer").querySelectorAll("button");
-  const { look, follow } = follower(find(".rxai-log"));
+  const { look, follow } = follower(find(".rxai-log"), find(".rxai-newest button"));
   let facts = { isStreaming: false, denies: [] };
   let files = [];
   let editing = null; // The message's id, and the draft that was in the box before.
   let problem = "";
   let reading = 0;
+  let restoredAt = -Infinity; // When an edit last ended, and the draft came back into the box.
+  let isGone = false;
 
   function refresh() {
+    if (isGone) return find(".rxai-notice").replaceChildren();
     const denies = facts.denies.length > 0 && !editing;
     find(".rxai-notice").textContent =
       problem ||
-      (editing && "Saving replaces this message and drops all that follows it.") ||
+      (editing && "Saving starts a new version of the chat from this message.") ||
       (denies && "Sending a message now denies the calls that wait for approval.") ||
       "";
     send.textContent = editing ? "Save" : denies ? "Deny and send" : "Send";
@@ -131,7 +165,9 @@ function startChat(model, { root, find, ask }) {
   // The text travels in the request, so it is whole however late the kernel gets to it.
   async function submit() {
     const [text, attached, edited] = [input.value, files, editing];
-    if (reading || !(text.trim() || attached.length)) return;
+    // The second half of a double press on Save or Cancel must not send the draft.
+    if (performance.now() - restoredAt < DOUBLE_PRESS) return;
+    if (isGone || reading || !(text.trim() || attached.length)) return;
     const note = textElement("div", `Sending: ${text}`, "rxai-quiet");
     find(".rxai-outbox").append(note);
     if (edited) endEditing();
@@ -145,18 +181,22 @@ function startChat(model, { root, find, ask }) {
 
   function endEditing() {
     const { draft } = editing;
-    editing = null;
+    [editing, restoredAt] = [null, performance.now()];
     setDraft(...draft);
     input.focus();
   }
 
-  input.addEventListener("input", fit);
+  input.addEventListener("input", () => {
+    restoredAt = -Infinity;
+    fit();
+  });
   input.addEventListener("keydown", (event) => {
     if (event.isComposing) return;
     if (event.key === "Enter" && !event.shiftKey) {
       event.preventDefault();
-      submit();
+      if (!event.repeat) submit();
     } else if (event.key === "Escape" && editing) {
+      event.preventDefault();
       endEditing();
     }
   });
@@ -189,24 +229,32 @@ function startChat(model, { root, find, ask }) {
       refresh();
       follow();
     },
+    onGone() {
+      isGone = true;
+      find(".rxai-newest button").disabled = false;
+      find("[data-slot=status]").replaceChildren();
+      refresh();
+    },
     async onButton(message, button) {
       if (message.action === "edit") {
         editing = { id: message.id, draft: editing?.draft ?? [input.value, files] };
         setDraft(message.text, []);
         return input.focus();
       }
-      // The button is about to go, and the focus must not fall on the next call's.
-      const answer = button.closest(".rxai-answer");
-      (answer ?? input).focus({ preventScroll: true });
+      // The button is about to go, and the focus must fall neither on the next call's nor in the
+      // box, where a second Enter would send the draft.
+      const holder = button.closest(".rxai-answer, .rxai-actions") ?? find(".rxai-log");
+      holder.focus({ preventScroll: true });
       if (["retry", "regenerate", "send-queued"].includes(message.action)) follow(true);
-      const siblings = [...button.parentElement.querySelectorAll("button")];
+      const siblings = [...button.parentElement.querySelectorAll("button:enabled")];
       for (const each of siblings) each.disabled = true;
       await request(message);
-      for (const each of siblings) each.disabled = false;
+      for (const each of siblings) each.disabled = isGone;
     },
   };
 }
 
 export default {
+  initialize: ({ model }) => keepCopy(model), // A cell that is out of view may never be rendered.
   render: (view) => mount(view, SKELETON, (page) => startChat(view.model, page)),
 };

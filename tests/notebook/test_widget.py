@@ -76,6 +76,9 @@ class Chat:
         self.write(f"{chunks}, FINISH", end=True)
         expect(self.button("Stop")).to_be_disabled()
 
+    def distance_to_end(self):
+        return self.log.evaluate("e => e.scrollHeight - e.scrollTop - e.clientHeight")
+
     def tab_to(self, name):
         for _ in range(30):
             self.page.keyboard.press("Shift+Tab")
@@ -203,9 +206,6 @@ def test_a_message_denies_an_approval_only_after_saying_so(chat):
 
 
 def test_the_transcript_scrolls_alone_and_follows_unless_scrolled_up(chat):
-    def distance_to_end():
-        return chat.log.evaluate("e => e.scrollHeight - e.scrollTop - e.clientHeight")
-
     chat.send("Long")
     size, stop = chat.root.bounding_box(), chat.button("Stop").bounding_box()
     chat.write(r"delta('Line\n\n' * 200 + 'First end')")
@@ -216,20 +216,20 @@ def test_the_transcript_scrolls_alone_and_follows_unless_scrolled_up(chat):
     expect(chat.log).to_contain_text("Second end")
     assert chat.log.evaluate("e => e.scrollTop") == 100
     chat.log.press("End")
-    eventually(lambda: distance_to_end() < 2)
+    eventually(lambda: chat.distance_to_end() < 2)
     chat.write(r"delta('\n\nLine' * 50 + '\n\nThird end')")
     expect(chat.log.get_by_text("Third end")).to_be_in_viewport()
 
 
-def test_updates_keep_open_cards_the_selection_and_scrolled_code(chat):
+def test_updates_keep_open_cards_the_selection_and_a_scrolled_value(chat):
     chat.send("Go")
-    chat.write(r"call(), output(), delta('Hm', kind='reasoning'), delta('Pick me\n\n```\n')")
-    chat.write(r"delta('code\n' * 60)")
-    code = chat.log.locator("pre").last
+    chat.write("call(), output('c', list(range(60))), delta('Hm', kind='reasoning')")
+    chat.write(r"delta('Pick me\n\n```\n' + 'code\n' * 60)")
+    value, code = chat.log.locator("pre").nth(1), chat.log.locator("pre").nth(2)
     expect(code).to_contain_text("code")
     for summary in chat.log.locator("summary").all():
         summary.click()
-    code.evaluate("e => e.scrollTop = 50")
+    value.evaluate("e => e.scrollTop = 50")
     code.evaluate(
         "e => { const t = e.firstChild.firstChild; getSelection().setBaseAndExtent(t, 1, t, 7) }"
     )
@@ -238,8 +238,93 @@ def test_updates_keep_open_cards_the_selection_and_scrolled_code(chat):
     chat.finish(r"delta('```\nThe end'), text()[-1], text(kind='reasoning')[-1]")
     expect(chat.log).to_contain_text("The end")
     expect(chat.log.locator("details[open]")).to_have_count(2)
-    assert code.evaluate("e => [e.scrollTop, getSelection().toString()]") == [50, "ode\nco"]
+    assert value.evaluate("e => [e.scrollTop, getSelection().toString()]") == [50, "ode\nco"]
     assert code.text_content() == "code\n" * 60 + "more code\n" * 500
+
+
+HIDDEN_LINES = "nodes => nodes.map(e => e.scrollHeight - e.clientHeight)"
+
+
+def test_streaming_code_and_input_show_their_newest_line_in_the_widget_and_in_live(chat):
+    live = chat.notebook.run(1, "from rxaisdk.notebook import live\nfollowing = live(chat)")
+    chat.send("Go")
+    chat.write(r"delta('```\n' + 'code\n' * 40), *streamed_input(json.dumps([0] * 40)[:-1])")
+    for output in chat.log, live:
+        expect(output.locator("pre")).to_have_count(2)
+        assert output.locator("pre").evaluate_all(HIDDEN_LINES) == [0, 0]
+    assert chat.distance_to_end() < 2
+    chat.python("following.dispose()")
+    chat.notebook.command("notebook:clear-cell-output")
+
+
+def test_end_and_the_button_resume_following_and_a_drag_holds_the_text_still(chat):
+    def grow(word):
+        chat.write(rf"delta('\n\nLine' * 50 + '\n\n{word}')")
+        expect(chat.log).to_contain_text(word)
+        return chat.log.get_by_text(word)
+
+    chat.send("Long")
+    expect(grow("First")).to_be_in_viewport()
+    expect(chat.button("↓ Newest")).to_be_hidden()
+    box, mouse = chat.log.bounding_box(), chat.page.mouse
+    top = chat.log.evaluate("e => e.scrollTop")
+    mouse.move(box["x"] + 15, box["y"] + 100)
+    mouse.down()
+    grow("Second")
+    mouse.move(box["x"] + 200, box["y"] + 200)
+    mouse.up()
+    grow("Third")
+    assert chat.log.evaluate("e => e.scrollTop") == top
+    assert 0 < chat.page.evaluate("getSelection().toString()").count("ine") < 8
+    chat.button("↓ Newest").click()
+    expect(grow("Fourth")).to_be_in_viewport()
+    chat.log.evaluate("e => e.scrollTop = 0")
+    expect(chat.button("↓ Newest")).to_be_visible()
+    # The end is reached at once, before more text can move it.
+    press = "e => e.dispatchEvent(new KeyboardEvent('keydown', { key: 'End' }))"
+    chat.log.evaluate(press)
+    assert chat.distance_to_end() < 2
+    expect(grow("Fifth")).to_be_in_viewport()
+
+
+def test_no_double_click_or_double_enter_sends_the_draft(chat):
+    chat.send("Pay")
+    chat.finish(asking("a"))
+    chat.input.fill("A draft")
+    chat.button("Edit").click()
+    chat.button("Cancel").dblclick(delay=300)
+    expect(chat.input).to_have_value("A draft")
+    assert chat.python(value="[len(wire.requests), len(chat.pending_approvals)]") == [1, 1]
+    chat.button("Edit").click()
+    chat.button("Save").dblclick(delay=300)
+    chat.next_request()
+    chat.finish()
+    chat.button("Edit").click()
+    chat.input.press_sequentially("\n\n")
+    chat.next_request()
+    chat.finish()
+    chat.button("Regenerate").focus()
+    chat.page.keyboard.type("\n\n")
+    chat.next_request()
+    expect(chat.input).to_have_value("A draft")
+    assert chat.python(value="[len(wire.requests), len(chat.snapshot.queued)]") == [4, 0]
+
+
+def test_ctrl_s_saves_the_notebook_and_escape_leaves(chat):
+    chat.send("Go")
+    chat.finish("*text('Worth [keeping](/api/x)')")
+    expect(chat.log).to_contain_text("Worth keeping (/api/x)")
+    expect(chat.log.locator("a")).to_have_count(0)
+    expect(chat.page.locator("[class*=rxai-copy]")).to_contain_text("Worth")
+    chat.input.press("Control+s")
+    eventually(lambda: "Worth keeping" in chat.notebook.path.read_text("utf-8"))
+    chat.button("Edit").click()
+    chat.input.press("Escape")
+    expect(chat.input).to_be_focused()
+    chat.input.press("Escape")
+    expect(chat.page.locator(".jp-Notebook .jp-Cell").first).to_be_focused()
+    chat.page.keyboard.press("ArrowDown")
+    expect(chat.page.locator(".jp-Notebook .jp-Cell").last).to_be_focused()
 
 
 def test_the_input_takes_lines_and_files_and_no_notebook_shortcut_fires(chat, tmp_path):
@@ -311,29 +396,61 @@ def test_model_text_is_inert_and_long_values_can_be_read(chat):
     assert not [url for url in requests if "fetched" in url]
 
 
-def test_a_reloaded_page_and_a_saved_notebook_have_the_transcript(server):
+@pytest.mark.parametrize("shown", ["widget", "VBox([VBox([widget])])"])
+def test_a_reloaded_page_and_a_saved_notebook_have_every_turn(server, shown):
     import nbformat
 
-    with server.open(NEW_CHAT) as notebook:
-        chat = Chat(notebook)
+    source = NEW_CHAT.replace("ChatWidget(chat", "widget = ChatWidget(chat")
+    with server.open(f"{source}from ipywidgets import VBox\n{shown}") as notebook:
+        chat, copy = Chat(notebook), notebook.page.locator("[class*=rxai-copy]")
+
+        def save(text):
+            expect(copy).to_contain_text(text)
+            expect(copy).to_be_hidden()
+            notebook.command("docmanager:save")
+            eventually(lambda: text in notebook.path.read_text("utf-8"))
+
         chat.send("Hello")
         chat.finish("*text('Saved reply')")
-        copy = notebook.page.locator("[class*=rxai-copy]")
-        expect(copy).to_contain_text("Saved reply")
-        expect(copy).to_be_hidden()
         chat.send("Again")
         chat.write("delta('Under way')")
-        notebook.command("docmanager:save")
-        eventually(lambda: "Saved reply" in notebook.path.read_text("utf-8"))
+        save("Saved reply")
         notebook.page.reload()
         notebook.wait_for_kernel()
         expect(chat.log).to_contain_text("Under way")
-        chat.write("delta(' still')")
+        chat.finish("delta(' still')")
         expect(chat.log).to_contain_text("Under way still")
+        save("Under way still")
+        notebook.command("application:close")
+        expect(chat.root).to_have_count(0)
+        notebook.command("docmanager:open", path=notebook.path.name)
+        notebook.wait_for_kernel()
+        chat.send("Once more")
+        chat.finish("*text('After reopening')")
+        save("After reopening")
         saved = nbformat.read(notebook.path, 4)
+    nbformat.validate(saved)
     with server.open(saved) as notebook:  # With a new kernel, and not trusted.
-        expect(notebook.page.get_by_text("Saved reply")).to_be_visible()
-        expect(notebook.page.get_by_text("Assistant", exact=True)).to_be_visible()
+        for text in "Saved reply", "Under way still", "After reopening":
+            expect(notebook.page.get_by_text(text)).to_be_visible()
+
+
+@pytest.mark.parametrize("end", ["kernel.restart()", "shutdown()"])
+def test_it_says_that_the_kernel_is_gone_and_gives_the_text_back(server, end):
+    with server.open(NEW_CHAT) as notebook:
+        chat = Chat(notebook)
+        chat.send("Pay")
+        chat.finish(asking("a"))
+        with notebook.busy():
+            chat.type("Not lost")
+            expect(chat.root).to_contain_text("Sending: Not lost")
+            session = "jupyterapp.shell.currentWidget.sessionContext.session"
+            notebook.page.evaluate(f"() => {{ {session}.{end} }}")
+            expect(chat.root.get_by_role("alert")).to_contain_text("kernel has restarted")
+        expect(chat.root).not_to_contain_text("Sending")
+        chat.input.press("Enter")
+        expect(chat.input).to_have_value("Not lost")
+        expect(chat.root.locator("button:enabled:visible")).to_have_count(0)
 
 
 def book_a_train(page):

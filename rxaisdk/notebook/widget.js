@@ -92,6 +92,7 @@ function startChat(model, { root, find, ask }) {
   let reading = 0;
   let restoredAt = -Infinity; // When an edit last ended, and the draft came back into the box.
   let isGone = false;
+  const asking = new Set(); // The rows of buttons whose request the kernel has yet to take.
 
   function refresh() {
     if (isGone) return find(".rxai-notice").replaceChildren();
@@ -246,10 +247,14 @@ function startChat(model, { root, find, ask }) {
       const holder = button.closest(".rxai-answer, .rxai-actions") ?? find(".rxai-log");
       holder.focus({ preventScroll: true });
       if (["retry", "regenerate", "send-queued"].includes(message.action)) follow(true);
-      const siblings = [...button.parentElement.querySelectorAll("button:enabled")];
-      for (const each of siblings) each.disabled = true;
+      // A frame may enable or disable these buttons meanwhile, so `disabled` is not ours to set.
+      const row = button.parentElement;
+      if (asking.has(row)) return;
+      asking.add(row);
+      const dimmed = row.animate({ opacity: 0.45 }, { fill: "forwards" });
       await request(message);
-      for (const each of siblings) each.disabled = isGone;
+      dimmed.cancel();
+      asking.delete(row);
     },
   };
 }

@@ -11,7 +11,7 @@ from .._util.loops import hand_over, running_loop
 from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
 from ..protocol import ChatSnapshot, DataEvent, FileUIPart, UIMessage
-from ..protocol.internal import has_result
+from ..protocol.internal import forks_of
 from ..view import progress
 from ..view.html import Renderers, as_typed, button, quiet
 from ..view.transcript import Transcript
@@ -21,6 +21,7 @@ from .page import PageWidget
 from .transcript import asset, page
 
 _MOST_BARS = 8
+_ACTIONS = {"class": "rxai-actions", "tabindex": "-1"}
 
 
 class ChatWidget(PageWidget):
@@ -78,10 +79,13 @@ class ChatWidget(PageWidget):
                 for transcript in self._transcript, self._plain:
                     transcript.note_ending(end.messages, end.error, end.is_abort)
             nodes = self._transcript.render(snapshot, can_decide=True)
+            forks = forks_of(snapshot.messages)
             for index, message in enumerate(snapshot.messages):
-                if message.role == "user":
-                    edit = self._edit_button(index, message)
-                    nodes[index] = div("rxai-message", *nodes[index].children, edit)
+                switch = _version_switch(snapshot, index) if index in forks else []
+                edit = [self._edit_button(index, message)] if message.role == "user" else []
+                if switch or edit:
+                    row = Element("div", _ACTIONS, (*switch, *edit))
+                    nodes[index] = div("rxai-message", *nodes[index].children, row)
             denies = _would_deny(snapshot)
             self._show(
                 {"isStreaming": snapshot.is_streaming, "denies": denies},
@@ -147,10 +151,12 @@ class ChatWidget(PageWidget):
                         (chat.approve if action == "approve" else chat.deny)(approval)
             case {"action": "stop"}:
                 chat.stop()
-            case {"action": "retry"} if _can_retry(snapshot):
-                # If a tool was approved or has run, continue the turn. Regenerating would forget
-                # the approval and run the tool again.
-                await (chat.continue_turn if _has_acted(snapshot) else chat.regenerate)()
+            case {"action": "retry"} if snapshot.can_retry:
+                await chat.retry_turn()
+            case {"action": "version", "position": position, "version": version}:
+                if snapshot.is_streaming:
+                    raise ValueError("Stop the reply before you switch to another version.")
+                chat.switch_version(position, version)
             case {"action": "regenerate"} if not snapshot.is_streaming:
                 await chat.regenerate()
             case {"action": "expand", "place": indexes}:
@@ -184,14 +190,17 @@ def _require_warning(snapshot: ChatSnapshot, request: dict[str, Any]) -> None:
         raise ValueError("Not sent: a call has just asked for approval, and this would deny it.")
 
 
-def _can_retry(snapshot: ChatSnapshot) -> bool:
-    is_cut = snapshot.error is not None or snapshot.last_turn_aborted
-    return is_cut and not (snapshot.is_streaming or snapshot.pending_approvals)
+def _version_switch(snapshot: ChatSnapshot, position: int) -> list[str]:
+    """The arrows and the count under a message that has other versions."""
+    shown, count = snapshot.version_index(position) or 0, len(snapshot.versions(position))
 
+    def arrow(sign: str, name: str, version: int) -> str:
+        html = button(sign, "version", position=position, version=version)
+        is_off = snapshot.is_streaming or not 0 <= version < count
+        return html.replace(" ", f' aria-label="{name} version"{" disabled" * is_off} ', 1)
 
-def _has_acted(snapshot: ChatSnapshot) -> bool:
-    calls = snapshot.reply.tool_calls() if snapshot.reply else ()
-    return any(call.approval or has_result(call) for call in calls)
+    counter = f"<span>{shown + 1}/{count}</span>"
+    return [arrow("&lsaquo;", "Previous", shown - 1), counter, arrow("&rsaquo;", "Next", shown + 1)]
 
 
 def _bar(event: DataEvent) -> str:
@@ -205,10 +214,13 @@ def _status(snapshot: ChatSnapshot) -> Element | None:
         return div("", quiet("…"))
     if snapshot.pending_approvals or not snapshot.messages:
         return None
-    retry = button("Retry", "retry") if _can_retry(snapshot) else None
+    retry = button("Retry", "retry") if snapshot.can_retry else None
     has_reply = snapshot.messages[-1].role == "assistant"
     regenerate = button("Regenerate", "regenerate") if has_reply or not retry else None
-    return div("rxai-row", retry, regenerate)
+    # A regenerate that failed before any reply leaves no message for the arrows to stand under.
+    end = len(snapshot.messages)
+    earlier = button("Show the earlier reply", "version", position=end, version=-1)
+    return div("rxai-row", retry, regenerate, earlier if snapshot.versions(end) else None)
 
 
 def _queued(message: UIMessage, snapshot: ChatSnapshot, denies: list[str]) -> Element:

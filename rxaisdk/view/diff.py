@@ -11,8 +11,8 @@ from reactivex import abc
 
 from ..operators.stage import Operator, Stage, operator
 from ..protocol import ChatSnapshot, UIMessage
-from ..protocol.internal import messages_from_reply, reply_place, wrong_kind
-from .parts import EARLIER, MessageState, PartView, current_states, part_view, text_of
+from ..protocol.internal import forks_of, messages_from_reply, reply_place, wrong_kind
+from .parts import EARLIER, MessageState, PartView, current_states, message_key, part_view, text_of
 
 
 class ChangeKind(StrEnum):
@@ -39,8 +39,8 @@ def changes() -> Operator[ChatSnapshot, PartChange]:
 
     Snapshots may be skipped, so put `throttle` before this operator and never after it.
 
-    --s("Hi")------s("Hi you")---------------s()---------|
-    --added(0)-----updated(0, appended=" you")-removed(0)--|
+    --s("Hi")---s("Hi you")-------------------s()---------|
+    --added(0)--updated(0, appended=" you")---removed(0)--|
     """
     return operator(_Changes)
 
@@ -50,7 +50,7 @@ class _Changes(Stage[ChatSnapshot, PartChange]):
         self, observer: abc.ObserverBase[PartChange], scheduler: abc.SchedulerBase | None
     ) -> None:
         super().__init__(observer, scheduler)
-        self._tracker = ItemTracker()
+        self._tracker = _Tracker()
 
     def on_next(self, value: ChatSnapshot) -> None:
         if type(value) is not ChatSnapshot:
@@ -67,7 +67,7 @@ def _differing(old: Sequence[object], new: Sequence[object]) -> Iterator[int]:
     return compress(count(), map(is_not, old, new))
 
 
-class ItemTracker:
+class _Tracker:
     """Remembers the items of the last snapshot, and looks again only at what may have changed."""
 
     def __init__(self) -> None:
@@ -79,22 +79,26 @@ class ItemTracker:
     def update(self, snapshot: ChatSnapshot) -> list[PartChange]:
         old, self._snapshot = self._snapshot, snapshot
         first, messages = reply_place(snapshot), messages_from_reply(old, snapshot)
+        is_reply_only = messages is not None
         if messages is None:
             before, after, states = old.messages, snapshot.messages, current_states(snapshot)
             shared = next(_differing(before, after), min(len(before), len(after)))
-            first = min([shared, *states, *self._states])
+            forks, old_forks = forks_of(after), forks_of(before)
+            forked = (n for n in {*forks, *old_forks} if forks.get(n) is not old_forks.get(n))
+            first = min([shared, *forked, *states, *self._states])
             messages, self._states = after[first:], states
         rows, end, found = self._rows, first + len(messages), list[PartChange]()
         # Messages that are gone go first and from the end, which is cheapest for any list.
         while len(rows) > end:
             row = rows.pop()
             self._count -= len(row.shown)
-            found += row.update(_NO_MESSAGE, EARLIER, self._count)
-        rows += map(_MessageItems, range(len(rows), end))
+            found += row.update(_NO_MESSAGE, "", EARLIER, self._count)
+        rows += (_MessageItems() for _ in range(len(rows), end))
         self._count -= sum(len(row.shown) for row in rows[first:])
         for position, message in enumerate(messages, first):
             row = rows[position]
-            found += row.update(message, self._states.get(position, EARLIER), self._count)
+            key = row.key if is_reply_only else message_key(snapshot, position)
+            found += row.update(message, key, self._states.get(position, EARLIER), self._count)
             self._count += len(row.shown)
         return found
 
@@ -102,26 +106,33 @@ class ItemTracker:
 class _MessageItems:
     """The items of the message at one position."""
 
-    def __init__(self, position: int) -> None:
-        self._position, self._message, self._state = position, _NO_MESSAGE, EARLIER
+    def __init__(self) -> None:
+        self.key, self._message, self._state = "", _NO_MESSAGE, EARLIER
         self.shown: list[int] = []
         """The indexes of the parts that show, in order."""
         # The text is kept because a streaming part is slow to read once a later one has been.
         self._items: dict[int, tuple[PartView, str | None]] = {}
 
-    def update(self, message: UIMessage, state: MessageState, start: int) -> Iterator[PartChange]:
+    def update(
+        self, message: UIMessage, key: str, state: MessageState, start: int
+    ) -> Iterator[PartChange]:
         """The changes, for a message whose first item is at `start`."""
         old, parts = self._message, message.parts
-        is_alike = old.id == message.id and old.role == message.role and state == self._state
+        is_alike = (old.id, old.role, self.key, self._state) == (
+            message.id,
+            message.role,
+            key,
+            state,
+        )
         indexes: Sequence[int] = range(len(parts))
         if is_alike and old.metadata is message.metadata:
             indexes = [*_differing(old.parts, parts), *indexes[len(old.parts) :]]
-        self._message, self._state = message, state
+        self.key, self._message, self._state = key, message, state
         while self.shown and self.shown[-1] >= len(parts):
             item, _ = self._items.pop(self.shown.pop())
             yield PartChange(ChangeKind.REMOVED, start + len(self.shown), item)
         for index in indexes:
-            yield from self._put(index, part_view(message, self._position, index, state), start)
+            yield from self._put(index, part_view(message, key, index, state), start)
 
     def _put(self, index: int, item: PartView | None, start: int) -> Iterator[PartChange]:
         at = bisect_left(self.shown, index)

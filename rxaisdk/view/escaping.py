@@ -12,7 +12,7 @@ from .._util.text import printable
 LIVE_URL = re.compile(r"https?://", re.IGNORECASE)
 
 _SYNTAX = re.compile(
-    r"[\\`*_~\[\]<>&$|#{@]|:(?=\S|$)|!$|/(?=/)|(?<=www)\.|^[-+=:]|(?<=\d)[.)](?=\s|$)(?<!\D\d.)"
+    r"[\\`*_~\[\]<>&$|#{@]|%(?=%)|:(?=\S|$)|!$|/(?=/)|(?<=www)\.|^[-+=:]|(?<=\d)[.)](?=\s|$)(?<!\D\d.)"
 )
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])")
 _WORD = re.compile(r"(https?://[^\s<>\"`]*[^\s<>\"`.,;:!?'*)\]]|[\w:+/.@-]*[\w:-]|\s+|.)", re.I)
@@ -107,8 +107,8 @@ def with_address(label: str, url: str) -> str:
 def without_formulas(markdown: str) -> str:
     """Keep `$$` in code from pairing up, if the code has anything that could then act.
 
-    Gradio cuts out what lies between two `$$` before it parses, even in code, and puts it back as
-    raw HTML. Code has no escapes, so an invisible character must part the two signs.
+    Gradio cuts out what lies between two `$$` before it parses, even in code. That can remove a
+    fence and so turn code into markup. Code has no escapes, so an invisible character parts them.
     """
     if markdown.count("$$") > 1 and _ACTIVE_IN_CODE.search(markdown):
         return re.sub(r"\$(?=\$)", "$" + _JOINER, markdown)

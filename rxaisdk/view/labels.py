@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from .._util.text import excerpt
-from ..protocol import DataEvent, DataUIPart, ToolState, ToolUIPart
+from ..protocol import DataEvent, DataUIPart
 
 
 class ProgressReport(NamedTuple):
@@ -42,21 +42,3 @@ def progress(event: DataEvent | DataUIPart) -> ProgressReport:
 
 def brief(data: Any, length: int = 120) -> str:
     return excerpt(json.dumps(data, ensure_ascii=False), length)
-
-
-def state_label(call: ToolUIPart) -> str:
-    match call.state:
-        case ToolState.INPUT_STREAMING:
-            return "writing input"
-        case ToolState.INPUT_AVAILABLE:
-            return "called"
-        case ToolState.APPROVAL_REQUESTED:
-            return "needs approval"
-        case ToolState.APPROVAL_RESPONDED:
-            return "approved" if call.approval and call.approval.approved else "denied"
-        case ToolState.OUTPUT_AVAILABLE:
-            return "running" if call.preliminary else "done"
-        case ToolState.OUTPUT_ERROR:
-            return "failed"
-        case ToolState.OUTPUT_DENIED:
-            return "denied"

@@ -1,5 +1,6 @@
 """The parts of a snapshot that show, each with a key and a status."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ class MessageState(NamedTuple):
 
 
 EARLIER = MessageState()
+_WAITING_LABELS = {ToolState.INPUT_AVAILABLE: "called", ToolState.APPROVAL_RESPONDED: "approved"}
 
 
 def current_states(snapshot: ChatSnapshot) -> dict[int, MessageState]:
@@ -97,28 +99,47 @@ def items(snapshot: ChatSnapshot) -> list[PartView]:
     states = current_states(snapshot)
     return [
         item
-        for position, message in enumerate(snapshot.messages)
-        for index in range(len(message.parts))
-        if (item := part_view(message, position, index, states.get(position, EARLIER)))
+        for position in range(len(snapshot.messages))
+        for item in message_items(snapshot, position, states.get(position, EARLIER))
     ]
+
+
+def message_items(snapshot: ChatSnapshot, position: int, state: MessageState) -> Iterator[PartView]:
+    message, key = snapshot.messages[position], message_key(snapshot, position)
+    return filter(None, (part_view(message, key, n, state) for n in range(len(message.parts))))
+
+
+def message_key(snapshot: ChatSnapshot, position: int) -> str:
+    """What the keys of a message's parts start with.
+
+    A reply is named after its question, because a server can change the reply's id at any `start`
+    chunk. An edit keeps its message's id, so the number of the version is needed too.
+    """
+    messages = snapshot.messages
+    named = position - (position > 0 and messages[position].role == "assistant")
+    id = "" if messages[named].role == "assistant" else messages[named].id
+    return f"{position}:{id}:{snapshot.version_index(named)}.{snapshot.version_index(position)}"
 
 
 def text_of(part: UIPart) -> str | None:
     return part.text if isinstance(part, (TextUIPart, ReasoningUIPart)) else None
 
 
-def part_view(
-    message: UIMessage, position: int, index: int, state: MessageState
-) -> PartView | None:
-    """The part at `index` of the message at `position`, or None if it does not show."""
+def part_view(message: UIMessage, prefix: str, index: int, state: MessageState) -> PartView | None:
+    """The part at `index` of `message`, or None if it does not show. `prefix` starts its key."""
     part = message.parts[index]
     if isinstance(part, (StepStartUIPart, CustomUIPart)) or text_of(part) == "":
         return None
     # A step that starts again puts other parts at the same indexes.
     name = part.tool_call_id if isinstance(part, ToolUIPart) else part.type
-    key = f"{position}:{message.id}:{index}:{name}"
     status = _status(part, index, state)
-    return PartView(key, message, part, status, _label(part, status, state))
+    return PartView(f"{prefix}:{index}:{name}", message, part, status, _label(part, status, state))
+
+
+def label_in_turn(call: ToolUIPart) -> str:
+    """The label that `call` has while its turn is under way."""
+    state = MessageState(is_current=True, is_in_turn=True, first_open=0)
+    return _label(call, _status(call, 0, state), state)
 
 
 def is_incomplete(part: UIPart) -> bool:
@@ -157,13 +178,12 @@ def _label(part: UIPart, status: PartStatus, state: MessageState) -> str:
     step = part.state if isinstance(part, ToolUIPart) else None
     if status is PartStatus.STREAMING and step:
         return "writing input"
-    if status is PartStatus.RUNNING and step is ToolState.APPROVAL_RESPONDED:
-        return "approved"
     if status is PartStatus.FAILED and step is not ToolState.OUTPUT_ERROR:
         return "unfinished"  # The tool itself may well have succeeded.
-    if status is PartStatus.STOPPED and state.ending is not PartStatus.STOPPED:
-        # Nobody stopped these: they wait for other decisions, or for the app to give a result.
-        if step is ToolState.APPROVAL_RESPONDED:
-            return "approved"
-        return "called" if step is ToolState.INPUT_AVAILABLE else "unfinished"
+    # At rest, a call that nobody stopped waits for other decisions, or for the app's result.
+    is_left = status is PartStatus.STOPPED and state.ending is not PartStatus.STOPPED
+    if (is_left or status is PartStatus.RUNNING) and step in _WAITING_LABELS:
+        return _WAITING_LABELS[step]
+    if is_left:
+        return "unfinished"
     return status.replace("-", " ")

@@ -33,7 +33,7 @@ from .escaping import (
 )
 from .html import INLINE_IMAGE, PartRenderer, Renderers, call_notes, call_values, value_text
 from .markdown_safe import GrowingMarkdown, safe_markdown
-from .parts import EARLIER, PartStatus, PartView, current_states, part_view
+from .parts import EARLIER, PartStatus, PartView, current_states, message_items
 from .transcript import EndMark, Transcript, ending_html, turn_ending, unfinished
 from .tree import div, serialize
 
@@ -111,9 +111,8 @@ def _chat_blocks(snapshot: ChatSnapshot, renderers: Renderers, has_speakers: boo
     for position, message in enumerate(snapshot.messages):
         state = states.get(position, EARLIER)
         blocks.append(f"**{words(message.role.capitalize())}**" if has_speakers else "")
-        for index in range(len(message.parts)):
-            if item := part_view(message, position, index, state):
-                blocks += _item_blocks(item, renderers)
+        for item in message_items(snapshot, position, state):
+            blocks += _item_blocks(item, renderers)
         if not (position == last and turn_ending(snapshot)):
             blocks.append(_ending_markdown(unfinished(message, state)))
     blocks.append(_ending_markdown(turn_ending(snapshot)))

@@ -73,9 +73,7 @@ class _MessageRenderer:
         self._nodes = [
             self._nodes[index]
             if index < len(before) and part is before[index]
-            else self.parts[index].render(
-                part_view(message, self._position, index, state), can_decide
-            )
+            else self.parts[index].render(part_view(message, "", index, state), can_decide)
             for index, part in enumerate(message.parts)
         ]
         parts = self._nodes.copy()
@@ -95,18 +93,19 @@ class Transcript:
     def __init__(self, renderers: Renderers, *, has_buttons: bool = False) -> None:
         self._renderers, self._has_buttons = renderers, has_buttons
         self._messages: list[_MessageRenderer] = []
-        self._endings: dict[int, tuple[UIMessage, MessageState, EndMark | None]] = {}
+        self._endings: dict[tuple[int, str], tuple[MessageState, EndMark | None]] = {}
+        """By the index and the id of a turn's last message, so that each version has its own."""
 
     def note_ending(
         self, messages: Sequence[UIMessage], error: ChatError | None, is_abort: bool
     ) -> None:
         """Remember how a turn ended, which a snapshot tells only until the next begins."""
         for index in range(max(exchange_start(tuple(messages)) - 1, 0), len(messages)):
-            self._endings.pop(index, None)
+            self._endings.pop((index, messages[index].id), None)
         if messages:
             cut = PartStatus.FAILED if error else PartStatus.STOPPED
             state = MessageState(ending=cut if error or is_abort else PartStatus.DONE)
-            self._endings[len(messages) - 1] = messages[-1], state, _end_mark(error, is_abort)
+            self._endings[len(messages) - 1, messages[-1].id] = state, _end_mark(error, is_abort)
 
     def show_whole(self, message: int, part: int) -> None:
         self._messages[message].show_whole(part)
@@ -121,11 +120,10 @@ class Transcript:
         question, last = exchange_start(messages) - 1, len(messages) - 1
         for index, message in enumerate(messages):
             state, mark = states.get(index, EARLIER), None
-            noted = self._endings.get(index)
-            if noted and noted[0].id == message.id:
+            if noted := self._endings.get((index, message.id)):
                 if index < question and not state.is_current:
-                    _, state, mark = noted
-                elif not (state.ending or state.is_in_turn or noted[2]):
+                    state, mark = noted
+                elif not (state.ending or state.is_in_turn or noted[1]):
                     state = state._replace(ending=PartStatus.DONE)
             if index == last:
                 mark = turn_ending(snapshot)

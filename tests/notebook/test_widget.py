@@ -310,6 +310,33 @@ def test_no_double_click_or_double_enter_sends_the_draft(chat):
     assert chat.python(value="[len(wire.requests), len(chat.snapshot.queued)]") == [4, 0]
 
 
+def test_a_regenerate_that_fails_loses_nothing_and_versions_can_be_switched(chat):
+    chat.send("One")
+    chat.finish("delta('First reply')")
+    chat.button("Regenerate").click()
+    chat.next_request()
+    chat.write("ConnectionResetError('lost')")
+    chat.button("Show the earlier reply").click()
+    expect(chat.log).to_contain_text("First reply")
+    chat.button("Regenerate").click()
+    chat.next_request()
+    chat.write("delta('Half')")
+    expect(chat.button("Previous version")).to_be_disabled()
+    chat.write("ConnectionResetError('lost')")
+    expect(chat.log).to_contain_text(re.compile("HalfFailed:.*2/2"))
+    expect(chat.button("Next version")).to_be_disabled()
+    chat.button("Previous version").click()
+    expect(chat.log).to_contain_text(re.compile("First reply.1/2"))
+    expect(chat.button("Previous version")).to_be_disabled()
+    chat.button("Edit").click()
+    chat.send("Two")
+    chat.finish()
+    expect(chat.log).to_contain_text(re.compile("Two.2/2.*Done"))
+    chat.button("Previous version").click()
+    expect(chat.log).to_contain_text(re.compile("One.1/2.*First reply.1/2"))
+    assert said(chat.send("More")) == ["One", "First reply", "More"]
+
+
 def test_ctrl_s_saves_the_notebook_and_escape_leaves(chat):
     chat.send("Go")
     chat.finish("*text('Worth [keeping](/api/x)')")
@@ -409,6 +436,7 @@ def test_a_reloaded_page_and_a_saved_notebook_have_every_turn(server, shown):
             expect(copy).to_be_hidden()
             notebook.command("docmanager:save")
             eventually(lambda: text in notebook.path.read_text("utf-8"))
+            notebook.page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty")
 
         chat.send("Hello")
         chat.finish("*text('Saved reply')")

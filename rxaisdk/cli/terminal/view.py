@@ -34,7 +34,8 @@ from ...protocol import (
 from ...protocol.internal import last_message_of, message_count, new_parts
 from ...view import progress
 from ...view.growing import Settling, block_tokens
-from ...view.labels import brief, state_label
+from ...view.labels import brief
+from ...view.parts import label_in_turn
 from .console import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
@@ -147,7 +148,7 @@ class TurnView:
                 )
 
     def _on_call(self, call: ToolUIPart) -> None:
-        id, name, label = call.tool_call_id, excerpt(call.tool_name), state_label(call)
+        id, name, label = call.tool_call_id, excerpt(call.tool_name), label_in_turn(call)
         detail = call.error_text or ""
         if call.state is ToolState.OUTPUT_AVAILABLE:
             detail = brief(call.output, 200)

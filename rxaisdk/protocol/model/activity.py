@@ -11,7 +11,8 @@ def first_open_part(snapshot: ChatSnapshot) -> int:
 
 def saw_its_end(snapshot: ChatSnapshot) -> bool:
     """Whether the last response said that it was complete. A stored transcript does not tell."""
-    return snapshot._progress.finished or snapshot.finish_reason is not None
+    progress = snapshot._progress
+    return progress.finished or progress.done or snapshot.finish_reason is not None
 
 
 def messages_from_reply(old: ChatSnapshot, now: ChatSnapshot) -> tuple[UIMessage, ...] | None:

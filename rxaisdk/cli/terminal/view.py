@@ -13,8 +13,6 @@ from reactivex.subject import Subject
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from ..._display.labels import brief, progress_of, state_label
-from ..._display.markdown import Settling, block_tokens
 from ..._util.text import excerpt
 from ...operators import throttle
 from ...protocol import (
@@ -34,6 +32,10 @@ from ...protocol import (
     UIStreamEvent,
 )
 from ...protocol.internal import last_message_of, message_count, new_parts
+from ...view import progress
+from ...view.growing import Settling, block_tokens
+from ...view.labels import brief
+from ...view.parts import label_in_turn
 from .console import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
@@ -74,7 +76,7 @@ class TurnView:
 
     def on_event(self, event: UIStreamEvent) -> None:
         if isinstance(event, DataEvent):
-            label, fraction = progress_of(event)
+            label, fraction = progress(event)
             if fraction is not None:
                 filled = round(fraction * _BAR_WIDTH)
                 label = f"{'━' * filled}{'─' * (_BAR_WIDTH - filled)} {fraction:4.0%} {label}"
@@ -146,7 +148,7 @@ class TurnView:
                 )
 
     def _on_call(self, call: ToolUIPart) -> None:
-        id, name, label = call.tool_call_id, excerpt(call.tool_name), state_label(call)
+        id, name, label = call.tool_call_id, excerpt(call.tool_name), label_in_turn(call)
         detail = call.error_text or ""
         if call.state is ToolState.OUTPUT_AVAILABLE:
             detail = brief(call.output, 200)

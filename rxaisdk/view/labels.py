@@ -4,15 +4,19 @@ import json
 from typing import Any, NamedTuple
 
 from .._util.text import excerpt
-from ..protocol import DataEvent, ToolState, ToolUIPart
+from ..protocol import DataEvent, DataUIPart
 
 
 class ProgressReport(NamedTuple):
+    """What a data event says of some work."""
+
     label: str
+    """Plain text, on one line."""
     fraction: float | None
+    """From 0 to 1, or None if the data has no such number."""
 
 
-def progress_of(event: DataEvent) -> ProgressReport:
+def progress(event: DataEvent | DataUIPart) -> ProgressReport:
     """Read data as progress. The protocol gives it no shape, so this tries the usual keys."""
     fields = event.data if isinstance(event.data, dict) else {event.name: event.data}
 
@@ -38,21 +42,3 @@ def progress_of(event: DataEvent) -> ProgressReport:
 
 def brief(data: Any, length: int = 120) -> str:
     return excerpt(json.dumps(data, ensure_ascii=False), length)
-
-
-def state_label(call: ToolUIPart) -> str:
-    match call.state:
-        case ToolState.INPUT_STREAMING:
-            return "writing input"
-        case ToolState.INPUT_AVAILABLE:
-            return "called"
-        case ToolState.APPROVAL_REQUESTED:
-            return "needs approval"
-        case ToolState.APPROVAL_RESPONDED:
-            return "approved" if call.approval and call.approval.approved else "denied"
-        case ToolState.OUTPUT_AVAILABLE:
-            return "running" if call.preliminary else "done"
-        case ToolState.OUTPUT_ERROR:
-            return "failed"
-        case ToolState.OUTPUT_DENIED:
-            return "denied"

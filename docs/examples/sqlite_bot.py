@@ -30,8 +30,10 @@ def handle(db, chat_id, command):
                 if approval_id not in [each.approval_id for each in chat.pending_approvals]:
                     sys.exit(f"{approval_id} is not waiting for an answer")
                 return chat.respond_to_approvals([ApprovalDecision(approval_id, answer == "yes")])
-            case ["retry"] if messages:
-                return chat.continue_turn()
+            case ["retry"]:
+                if not chat.snapshot.can_retry:
+                    sys.exit("there is nothing to retry")
+                return chat.retry_turn()
         sys.exit(__doc__)
 
 

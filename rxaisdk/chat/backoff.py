@@ -6,8 +6,13 @@ from typing import NamedTuple
 
 import attrs
 
-from ..protocol import ChatError, ChatHttpError
-from ..protocol.internal import DISCONNECTS, Ending, UnreachableError, Value, value
+from ..protocol import ChatError
+from ..protocol import ChatHttpError
+from ..protocol.internal import DISCONNECTS
+from ..protocol.internal import Ending
+from ..protocol.internal import UnreachableError
+from ..protocol.internal import Value
+from ..protocol.internal import value
 
 _LONGEST_RETRY_AFTER = 600.0
 

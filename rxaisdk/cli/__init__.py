@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from .dispatch import parse
 from .inputs import UsageError
-from .outputs import guarded_output, note
+from .outputs import guarded_output
+from .outputs import note
 
 __all__ = ["main"]
 

@@ -8,9 +8,11 @@ import IPython.display
 from reactivex import abc
 from reactivex.disposable import CompositeDisposable
 
-from ..chat import ChatController, ChatFinishDetails
+from ..chat import ChatController
+from ..chat import ChatFinishDetails
 from ..operators import throttle
-from ..protocol import ChatSnapshot, UIMessage
+from ..protocol import ChatSnapshot
+from ..protocol import UIMessage
 from ..view.html import Renderers
 from ..view.transcript import Transcript
 from .transcript import page

@@ -13,7 +13,8 @@ from typing import Any, Generic, TypeVar
 from reactivex import Observable, abc
 from reactivex.internal import noop
 
-from ..protocol.internal import EVENT_TYPES, wrong_kind
+from ..protocol.internal import EVENT_TYPES
+from ..protocol.internal import wrong_kind
 
 A = TypeVar("A")
 B = TypeVar("B")

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import attrs
 
-from ..protocol.internal import Value, value
+from ..protocol.internal import Value
+from ..protocol.internal import value
 
 Severity = Literal["error", "warning"]
 

@@ -13,7 +13,8 @@ from .._http.per_loop import LoopResource
 from ..chat.response import PushingBody
 from ..protocol import ChatError
 from .idle import IdleTimer
-from .network import failure, silence
+from .network import failure
+from .network import silence
 
 Take = Callable[[bytes], object]
 

@@ -4,7 +4,8 @@ import json
 from typing import Any, NamedTuple
 
 from .._util.text import excerpt
-from ..protocol import DataEvent, DataUIPart
+from ..protocol import DataEvent
+from ..protocol import DataUIPart
 
 
 class ProgressReport(NamedTuple):

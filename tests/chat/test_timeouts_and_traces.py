@@ -101,7 +101,7 @@ def test_a_wrong_option_is_refused_at_once(options):
 
 def test_finishes_have_the_turns_metrics():
     async def run():
-        second = paced(START, 1, delta("a"), 2, delta("b"), FINISH, 1)
+        second = paced(START, 1, delta("a"), 2, delta("b"), FINISH)
         options = {"retry": Retry(), "tools": {"tool": slow_tool}}
         chat, _ = scripted(busy(), paced(START, call(), FINISH), second, reply("c"), **options)
         finishes = collect(chat.finishes)

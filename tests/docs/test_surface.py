@@ -25,6 +25,7 @@ SUBPACKAGES = [
     "blocking",
     "relay",
     "batch",
+    "registry",
     "testing",
     "notebook",
 ]

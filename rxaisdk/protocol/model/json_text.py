@@ -8,7 +8,8 @@ from typing import Any
 
 import jiter
 
-from .errors import ChatLimitError, TooDeepError
+from .errors import ChatLimitError
+from .errors import TooDeepError
 from .limits import DEFAULT_LIMITS
 from .tolerance import tolerate
 

@@ -6,10 +6,14 @@ Posted or Resumed ─► Opened ─► event, event, ... ─► Closed
 
 from ..model.events import DoneEvent
 from ..model.messages import UIMessage
-from ..model.snapshot import ChatSnapshot, ChatStatus
+from ..model.snapshot import ChatSnapshot
+from ..model.snapshot import ChatStatus
 from ..model.value import new
 from ..reduce.tool_rules import UnknownCallError
-from .inputs import Input, Opened, Posted, ReadOptions
+from .inputs import Input
+from .inputs import Opened
+from .inputs import Posted
+from .inputs import ReadOptions
 from .resume.delivered import LOG_ENTRY
 from .resume.resumption import NewEvents
 from .state import ReadState

@@ -3,7 +3,8 @@
 import re
 
 from ..._util.text import excerpt
-from ..model.errors import ChatConnectionError, ChatError
+from ..model.errors import ChatConnectionError
+from ..model.errors import ChatError
 
 _REDIRECT = re.compile(r"(?<=redirect to )\S*[^\s.,:;)]|(?<=redirect to )\S")
 _ADDRESS = re.compile(

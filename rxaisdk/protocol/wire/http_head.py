@@ -8,7 +8,8 @@ from datetime import UTC
 from http import HTTPStatus
 
 from ..._util.text import excerpt
-from ..model.errors import ChatHttpError, ChatProtocolError
+from ..model.errors import ChatHttpError
+from ..model.errors import ChatProtocolError
 from .error_text import without_url_secrets
 
 EVENT_STREAM = "text/event-stream"

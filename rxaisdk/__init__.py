@@ -11,7 +11,17 @@ from .protocol import *  # noqa: F403
 
 _pickles.register_moved_classes()
 
-_ON_DEMAND = ("transports", "view", "recording", "blocking", "relay", "batch", "registry", "testing", "notebook")
+_ON_DEMAND = (
+    "transports",
+    "view",
+    "recording",
+    "blocking",
+    "relay",
+    "batch",
+    "registry",
+    "testing",
+    "notebook",
+)
 
 if (
     not TYPE_CHECKING

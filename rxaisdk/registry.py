@@ -10,8 +10,7 @@ from contextvars import Context
 from functools import partial
 from typing import Generic, TypeVar, cast
 
-from ._util.callbacks import log
-from ._util.callbacks import maybe_await
+from ._util.callbacks import log, maybe_await
 from ._util.loops import running_loop
 from .blocking import BlockingChat
 from .blocking.loop import shared_loop

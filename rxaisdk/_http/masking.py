@@ -6,8 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
-from ..chat.response import PushingBody
-from ..chat.response import close_body
+from ..chat.response import PushingBody, close_body
 from ..protocol import ChatError
 from ..protocol.internal import loads
 

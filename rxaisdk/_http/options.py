@@ -8,12 +8,9 @@ from urllib.parse import quote
 
 from .._util.callbacks import maybe_await
 from ..chat import ChatRequest
-from ..chat.request import default_body
-from ..chat.request import lowercase
+from ..chat.request import default_body, lowercase
 from ..protocol import ChatError
-from ..protocol.internal import EVENT_STREAM
-from ..protocol.internal import PROTOCOL_HEADER
-from ..protocol.internal import callback_error
+from ..protocol.internal import EVENT_STREAM, PROTOCOL_HEADER, callback_error
 
 T = TypeVar("T")
 

@@ -5,8 +5,7 @@ import weakref
 from abc import abstractmethod
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from .._util.loops import after_fork
-from .._util.loops import never_collect
+from .._util.loops import after_fork, never_collect
 from ..chat import ChatTransport
 
 

@@ -6,31 +6,24 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from typing import NamedTuple, TypeAlias
 
 from .._util.text import excerpt
-from ..chat import ChatRequest
-from ..chat import ChatResponse
+from ..chat import ChatRequest, ChatResponse
 from ..chat.body import read_http_error
-from ..chat.response import close_body
-from ..chat.response import with_body
-from ..protocol import ChatError
-from ..protocol import ChatProtocolError
-from ..protocol.internal import EVENT_STREAM
-from ..protocol.internal import dumps
-from ..protocol.internal import is_success
-from ..protocol.internal import media_type
+from ..chat.response import close_body, with_body
+from ..protocol import ChatError, ChatProtocolError
+from ..protocol.internal import EVENT_STREAM, dumps, is_success, media_type
 from .cookies import Cookies
 from .endpoint import Endpoint
-from .masking import MaskedBody
-from .masking import MaskedStream
-from .masking import Secrets
-from .options import BodySource
-from .options import HeaderSource
-from .options import RequestBody
-from .options import resolve
-from .options import resume_path
-from .options import user_headers
-from .options import with_defaults
-from .per_loop import PerLoopTransport
-from .per_loop import Resource
+from .masking import MaskedBody, MaskedStream, Secrets
+from .options import (
+    BodySource,
+    HeaderSource,
+    RequestBody,
+    resolve,
+    resume_path,
+    user_headers,
+    with_defaults,
+)
+from .per_loop import PerLoopTransport, Resource
 
 ResumeTarget: TypeAlias = str | tuple[str, Mapping[str, str]] | None
 ResumeUrl = Callable[[ChatRequest], ResumeTarget | Awaitable[ResumeTarget]]

@@ -4,32 +4,25 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from .._util.callbacks import LOGGED_ERRORS
-from .._util.callbacks import maybe_await
+from .._util.callbacks import LOGGED_ERRORS, maybe_await
 from .._util.text import excerpt
-from ..chat import ApprovalDecision
-from ..chat import ChatController
-from ..chat import ChatTransport
-from ..chat import Turn
+from ..chat import ApprovalDecision, ChatController, ChatTransport, Turn
 from ..chat.controller import random_id
 from ..operators import TurnMetrics
-from ..protocol import AbortEvent
-from ..protocol import ChatError
-from ..protocol import ChatLimitError
-from ..protocol import ChatSnapshot
-from ..protocol import PendingApproval
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import ToolState
-from ..protocol import UIStreamEvent
-from ..protocol.internal import DEFAULT_LIMITS
-from ..protocol.internal import as_chat_error
-from ..protocol.internal import callback_error
-from ..protocol.internal import exchange_start
+from ..protocol import (
+    AbortEvent,
+    ChatError,
+    ChatLimitError,
+    ChatSnapshot,
+    PendingApproval,
+    ReasoningDeltaEvent,
+    TextDeltaEvent,
+    ToolState,
+    UIStreamEvent,
+)
+from ..protocol.internal import DEFAULT_LIMITS, as_chat_error, callback_error, exchange_start
 from .pool import raise_if_cancelled
-from .prompts import Prompt
-from .prompts import Question
-from .prompts import questions_of
+from .prompts import Prompt, Question, questions_of
 from .result import BatchResult
 
 Answer = bool | ApprovalDecision

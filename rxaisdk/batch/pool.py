@@ -9,10 +9,8 @@ from typing import Any, TypeVar
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
-from .._util.callbacks import LOGGED_ERRORS
-from .._util.callbacks import call_and_log
-from .._util.loops import hand_over
-from .._util.loops import running_loop
+from .._util.callbacks import LOGGED_ERRORS, call_and_log
+from .._util.loops import hand_over, running_loop
 
 A = TypeVar("A")
 B = TypeVar("B")

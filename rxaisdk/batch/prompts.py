@@ -4,9 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Ma
 from typing import Any, NamedTuple
 
 from ..chat.outgoing import as_message
-from ..protocol import ChatError
-from ..protocol import ChatValueError
-from ..protocol import UIMessage
+from ..protocol import ChatError, ChatValueError, UIMessage
 from ..protocol.internal import read_stored_message
 
 Said = str | UIMessage | Mapping[str, Any]

@@ -7,9 +7,7 @@ import attrs
 
 from .._util.text import excerpt
 from ..operators import TurnMetrics
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol import UIMessage
+from ..protocol import ChatError, ChatSnapshot, UIMessage
 from .prompts import Prompt
 
 

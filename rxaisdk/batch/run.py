@@ -6,16 +6,12 @@ from typing import Any
 
 from reactivex import Observable
 
-from ..chat import ChatController
-from ..chat import ChatTransport
-from ..chat import Retry
+from ..chat import ChatController, ChatTransport, Retry
 from ..operators.chain import require_operators
 from ..protocol.internal import as_messages
-from .conversation import Approve
-from .conversation import Conversation
+from .conversation import Approve, Conversation
 from .pool import pooled
-from .prompts import Prompt
-from .prompts import each_prompt
+from .prompts import Prompt, each_prompt
 from .result import BatchResult
 
 DEFAULT_CONCURRENCY = 8

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..protocol.internal import copy_json
-from ..protocol.internal import open_calls
-from .result import BatchResult
-from .result import each_result
+from ..protocol.internal import copy_json, open_calls
+from .result import BatchResult, each_result
 
 if TYPE_CHECKING:
     import pandas

@@ -6,9 +6,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import TypeVar
 
 from .loop import is_shared
-from .waiting import LoopCall
-from .waiting import Wakeup
-from .waiting import refuse_on_loop
+from .waiting import LoopCall, Wakeup, refuse_on_loop
 
 T = TypeVar("T")
 

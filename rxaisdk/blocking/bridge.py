@@ -11,22 +11,15 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
-from .._util.callbacks import log
-from .._util.callbacks import maybe_await
-from .._util.loops import after_fork
-from .._util.loops import never_collect
+from .._util.callbacks import log, maybe_await
+from .._util.loops import after_fork, never_collect
 from ..chat import ChatController
 from ..chat.hosted import HostedController
 from ..protocol import ChatSnapshot
 from ..protocol.internal import stopped
-from .executor import CallerThreadExecutor
-from .executor import InterruptedCallError
-from .loop import is_on_loop
-from .loop import is_shared
-from .loop import refuse_gevent
-from .loop import shared_loop
-from .waiting import LoopCall
-from .waiting import refuse_on_loop
+from .executor import CallerThreadExecutor, InterruptedCallError
+from .loop import is_on_loop, is_shared, refuse_gevent, shared_loop
+from .waiting import LoopCall, refuse_on_loop
 
 T = TypeVar("T")
 

@@ -9,16 +9,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from reactivex import Observable
 
-from ..chat import ApprovalDecision
-from ..chat import ChatController
-from ..chat import ChatFinishDetails
-from ..chat import Turn
+from ..chat import ApprovalDecision, ChatController, ChatFinishDetails, Turn
 from ..operators.stage import join
-from ..protocol import ChatSnapshot
-from ..protocol import DataEvent
-from ..protocol import PendingApproval
-from ..protocol import UIMessage
-from ..protocol import UIStreamEvent
+from ..protocol import ChatSnapshot, DataEvent, PendingApproval, UIMessage, UIStreamEvent
 from .bridge import ControllerBridge
 from .turn import BlockingTurn
 

@@ -7,9 +7,7 @@ import threading
 from contextlib import suppress
 
 from .._util.callbacks import log
-from .._util.loops import after_fork
-from .._util.loops import never_collect
-from .._util.loops import running_loop
+from .._util.loops import after_fork, never_collect, running_loop
 from .._util.threads import ShutdownSafePool
 
 _WIND_DOWN_SECONDS = 5.0

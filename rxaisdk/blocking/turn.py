@@ -7,16 +7,11 @@ from typing import Any, Self, TypeVar
 from reactivex import Observable, abc
 
 from .._util.inbox import Inbox
-from ..chat import ChatController
-from ..chat import Turn
+from ..chat import ChatController, Turn
 from ..operators import TurnMetrics
-from ..protocol import ChatSnapshot
-from ..protocol import DataEvent
-from ..protocol import UIMessage
-from ..protocol import UIStreamEvent
+from ..protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
 from .bridge import ControllerBridge
-from .loop import is_shared
-from .loop import shared_loop
+from .loop import is_shared, shared_loop
 from .waiting import Wakeup
 
 T = TypeVar("T")

@@ -8,9 +8,7 @@ from collections.abc import Awaitable, Callable
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-from .loop import is_on_loop
-from .loop import is_shared
-from .loop import shared_loop
+from .loop import is_on_loop, is_shared, shared_loop
 
 T = TypeVar("T")
 

@@ -1,16 +1,15 @@
 """The controller, and the interface of the transports that it talks through."""
 
-from .backoff import Reconnect
-from .backoff import Retry
+from .backoff import Reconnect, Retry
 from .controller import ChatController
-from .details import ApprovalDecision
-from .details import ChatFinishDetails
-from .predicates import last_assistant_message_is_complete_with_approval_responses
-from .predicates import last_assistant_message_is_complete_with_tool_calls
+from .details import ApprovalDecision, ChatFinishDetails
+from .predicates import (
+    last_assistant_message_is_complete_with_approval_responses,
+    last_assistant_message_is_complete_with_tool_calls,
+)
 from .request import ChatRequest
 from .response import ChatResponse
-from .transport import ChatTransport
-from .transport import TransportWrapper
+from .transport import ChatTransport, TransportWrapper
 from .turn.handle import Turn
 
 __all__ = [

@@ -6,13 +6,8 @@ from typing import NamedTuple
 
 import attrs
 
-from ..protocol import ChatError
-from ..protocol import ChatHttpError
-from ..protocol.internal import DISCONNECTS
-from ..protocol.internal import Ending
-from ..protocol.internal import UnreachableError
-from ..protocol.internal import Value
-from ..protocol.internal import value
+from ..protocol import ChatError, ChatHttpError
+from ..protocol.internal import DISCONNECTS, Ending, UnreachableError, Value, value
 
 _LONGEST_RETRY_AFTER = 600.0
 

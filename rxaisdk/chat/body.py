@@ -12,16 +12,10 @@ from functools import partial
 from reactivex import abc
 
 from .._util.loops import in_loop_callback
-from ..operators.stage import Inlet
-from ..operators.stage import Sink
-from ..operators.stage import join
+from ..operators.stage import Inlet, Sink, join
 from ..protocol import ChatHttpError
-from ..protocol.internal import MAX_ERROR_BODY
-from ..protocol.internal import as_chat_error
-from ..protocol.internal import http_error
-from .response import ChatResponse
-from .response import PushingBody
-from .response import close_body
+from ..protocol.internal import MAX_ERROR_BODY, as_chat_error, http_error
+from .response import ChatResponse, PushingBody, close_body
 
 GRACE_SECONDS = 2.0
 """How long to wait for the rest of a response whose outcome is known."""

@@ -11,51 +11,45 @@ from typing import Any, Self
 from reactivex import Observable, abc
 from reactivex.disposable import CompositeDisposable, Disposable
 
-from .._util.loops import await_on
-from .._util.loops import call_on
-from ..operators.chain import EventOperator
-from ..operators.chain import require_operators
+from .._util.loops import await_on, call_on
+from ..operators.chain import EventOperator, require_operators
 from ..operators.stage import join
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol import DataEvent
-from ..protocol import Limits
-from ..protocol import PendingApproval
-from ..protocol import ToolOutputAvailableEvent
-from ..protocol import ToolOutputErrorEvent
-from ..protocol import UIMessage
-from ..protocol import UIPart
-from ..protocol import UIStreamEvent
-from ..protocol.internal import DEFAULT_LIMITS
-from ..protocol.internal import MergeMetadata
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import ToolResult
-from ..protocol.internal import as_transcript
-from ..protocol.internal import copy_json
-from ..protocol.internal import deep_merge
-from .backoff import Reconnect
-from .backoff import Retry
-from .details import ApprovalDecision
-from .details import ChatFinishDetails
-from .jobs.runner import ChatIO
-from .jobs.runner import Predicate
+from ..protocol import (
+    ChatError,
+    ChatSnapshot,
+    DataEvent,
+    Limits,
+    PendingApproval,
+    ToolOutputAvailableEvent,
+    ToolOutputErrorEvent,
+    UIMessage,
+    UIPart,
+    UIStreamEvent,
+)
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    MergeMetadata,
+    ReadOptions,
+    ToolResult,
+    as_transcript,
+    copy_json,
+    deep_merge,
+)
+from .backoff import Reconnect, Retry
+from .details import ApprovalDecision, ChatFinishDetails
+from .jobs.runner import ChatIO, Predicate
 from .jobs.tools import ClientTool
 from .jobs.turn_log import TurnLog
-from .outgoing import Attachment
-from .outgoing import as_message
-from .outgoing import text_message
+from .outgoing import Attachment, as_message, text_message
 from .pipeline import ChatPipeline
 from .request import lowercase
 from .state import commands
-from .state.chat_state import SendOptions
-from .state.chat_state import Settings
+from .state.chat_state import SendOptions, Settings
 from .state.commands import Command
 from .state.effects import TurnId
 from .transport import ChatTransport
-from .turn.handle import Turn
-from .turn.handle import returns_turn
-from .turn.tracker import MakeCommand
-from .turn.tracker import TurnTracker
+from .turn.handle import Turn, returns_turn
+from .turn.tracker import MakeCommand, TurnTracker
 
 Body = Mapping[str, Any] | None
 Headers = Mapping[str, str] | None

@@ -6,14 +6,8 @@ from typing import Any
 import attrs
 
 from ..operators import TurnMetrics
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol import UIMessage
-from ..protocol.internal import DISCONNECTS
-from ..protocol.internal import NO_EXTRA
-from ..protocol.internal import Value
-from ..protocol.internal import reply_of
-from ..protocol.internal import value
+from ..protocol import ChatError, ChatSnapshot, UIMessage
+from ..protocol.internal import DISCONNECTS, NO_EXTRA, Value, reply_of, value
 
 _NOT_TIMED = TurnMetrics(None, (), 0.0, {}, requests=0)
 

@@ -4,12 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..protocol import FileUIPart
-from ..protocol import TextUIPart
-from ..protocol import UIMessage
-from ..protocol import UIPart
-from ..protocol.internal import build
-from ..protocol.internal import deep_freeze
+from ..protocol import FileUIPart, TextUIPart, UIMessage, UIPart
+from ..protocol.internal import build, deep_freeze
 
 Attachment = FileUIPart | str | os.PathLike[str]
 

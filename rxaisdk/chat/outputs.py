@@ -5,21 +5,17 @@ from typing import TypeVar
 
 from reactivex import abc
 
-from ..operators.stage import Operator
-from ..operators.stage import Stage
-from ..operators.stage import operator
-from ..protocol import ChatSnapshot
-from ..protocol import DataEvent
-from ..protocol import PendingApproval
-from ..protocol import ResetStepEvent
-from ..protocol import ToolApprovalRequestEvent
-from ..protocol import ToolUIPart
-from ..protocol import UIStreamEvent
-from ..protocol.internal import is_asking
-from ..protocol.internal import is_other
-from ..protocol.internal import looks_different
-from ..protocol.internal import one_edit
-from ..protocol.internal import pending_approval
+from ..operators.stage import Operator, Stage, operator
+from ..protocol import (
+    ChatSnapshot,
+    DataEvent,
+    PendingApproval,
+    ResetStepEvent,
+    ToolApprovalRequestEvent,
+    ToolUIPart,
+    UIStreamEvent,
+)
+from ..protocol.internal import is_asking, is_other, looks_different, one_edit, pending_approval
 from .state.chat_state import Step
 from .subject import ReportError
 

@@ -15,30 +15,15 @@ from typing import Any
 
 from reactivex import Observable, compose, pipe
 
-from ..operators import parse_events
-from ..operators import sse_lines
-from ..operators.chain import EndCheck
-from ..operators.chain import apply_operators
-from ..operators.stage import Inlet
-from ..operators.stage import Operator
-from ..operators.stage import join
-from ..operators.stage import scan
-from ..protocol import ChatSnapshot
-from ..protocol import DataEvent
-from ..protocol import Limits
-from ..protocol import PendingApproval
-from ..protocol import ResponseInfo
-from ..protocol import UIStreamEvent
+from ..operators import parse_events, sse_lines
+from ..operators.chain import EndCheck, apply_operators
+from ..operators.stage import Inlet, Operator, join, scan
+from ..protocol import ChatSnapshot, DataEvent, Limits, PendingApproval, ResponseInfo, UIStreamEvent
 from ..protocol.internal import Messages
 from .jobs.runner import ChatIO
-from .outputs import changed_snapshots
-from .outputs import data_events
-from .outputs import new_approvals
-from .outputs import new_events
-from .state.chat_state import Settings
-from .state.chat_state import Step
-from .state.reducer import initial_step
-from .state.reducer import reduce
+from .outputs import changed_snapshots, data_events, new_approvals, new_events
+from .state.chat_state import Settings, Step
+from .state.reducer import initial_step, reduce
 from .store import ChatStore
 
 

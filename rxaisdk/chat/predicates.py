@@ -2,12 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..protocol import StepStartUIPart
-from ..protocol import TextUIPart
-from ..protocol import ToolState
-from ..protocol import ToolUIPart
-from ..protocol import UIMessage
-from ..protocol import UIPart
+from ..protocol import StepStartUIPart, TextUIPart, ToolState, ToolUIPart, UIMessage, UIPart
 from ..protocol.internal import has_result
 
 

@@ -8,13 +8,8 @@ from typing import Any, Literal, Self, get_args
 import attrs
 
 from .._util.text import excerpt
-from ..protocol import ChatError
-from ..protocol import ChatProtocolError
-from ..protocol import UIMessage
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import as_messages
-from ..protocol.internal import copy_json
-from ..protocol.internal import ending_with
+from ..protocol import ChatError, ChatProtocolError, UIMessage
+from ..protocol.internal import ReadOptions, as_messages, copy_json, ending_with
 
 Trigger = Literal["submit-message", "regenerate-message"]
 

@@ -15,13 +15,8 @@ from typing import Any, Self
 
 import attrs
 
-from ..protocol import AbortEvent
-from ..protocol import FinishEvent
-from ..protocol.internal import DONE
-from ..protocol.internal import STREAM_HEADERS
-from ..protocol.internal import Item
-from ..protocol.internal import encode_item
-from ..protocol.internal import require_chunks
+from ..protocol import AbortEvent, FinishEvent
+from ..protocol.internal import DONE, STREAM_HEADERS, Item, encode_item, require_chunks
 from .request import lowercase
 
 Chunks = Iterable[Item] | AsyncIterable[Item]

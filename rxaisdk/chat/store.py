@@ -15,42 +15,33 @@ from typing import Any, Protocol, TypeVar
 
 from reactivex import Observable, abc
 
-from .._util.callbacks import LOGGED_ERRORS
-from .._util.callbacks import call_and_log
-from .._util.callbacks import log
-from .._util.loops import call_on
-from .._util.loops import hand_over
-from .._util.loops import running_loop
-from ..operators.stage import Inlet
-from ..operators.stage import Joinable
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol.internal import Messages
-from ..protocol.internal import forks_of
+from .._util.callbacks import LOGGED_ERRORS, call_and_log, log
+from .._util.loops import call_on, hand_over, running_loop
+from ..operators.stage import Inlet, Joinable
+from ..protocol import ChatError, ChatSnapshot
+from ..protocol.internal import Messages, forks_of
 from .callbacks import CallbackRunner
-from .details import ChatFinishDetails
-from .details import finish_fields
+from .details import ChatFinishDetails, finish_fields
 from .jobs.fetch import ReadResponse
-from .jobs.runner import ChatIO
-from .jobs.runner import JobRunner
+from .jobs.runner import ChatIO, JobRunner
 from .state.chat_state import Step
-from .state.commands import Command
-from .state.commands import Stop
-from .state.effects import CallPredicate
-from .state.effects import CommandRefused
-from .state.effects import Effect
-from .state.effects import Finished
-from .state.effects import FollowUp
-from .state.effects import Interrupted
-from .state.effects import Notice
-from .state.effects import RequestSent
-from .state.effects import Rested
-from .state.effects import ToolRan
-from .state.effects import TurnBegan
-from .state.effects import TurnEnded
-from .state.effects import TurnId
-from .subject import IsolatedSubject
-from .subject import Subscription
+from .state.commands import Command, Stop
+from .state.effects import (
+    CallPredicate,
+    CommandRefused,
+    Effect,
+    Finished,
+    FollowUp,
+    Interrupted,
+    Notice,
+    RequestSent,
+    Rested,
+    ToolRan,
+    TurnBegan,
+    TurnEnded,
+    TurnId,
+)
+from .subject import IsolatedSubject, Subscription
 from .timing import TurnTimer
 
 T = TypeVar("T")

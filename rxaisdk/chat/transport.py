@@ -9,9 +9,7 @@ import attrs
 
 from ..protocol import ChatError
 from .request import ChatRequest
-from .response import ChatResponse
-from .response import ClosingBody
-from .response import close_body
+from .response import ChatResponse, ClosingBody, close_body
 
 CallNext = Callable[[ChatRequest], Awaitable[ChatResponse | None]]
 

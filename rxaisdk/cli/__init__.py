@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from .dispatch import parse
 from .inputs import UsageError
-from .outputs import guarded_output
-from .outputs import note
+from .outputs import guarded_output, note
 
 __all__ = ["main"]
 

@@ -5,15 +5,10 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 import attrs
 
 from .._util.text import excerpt
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
-from ..chat import TransportWrapper
+from ..chat import ChatRequest, ChatResponse, ChatTransport, TransportWrapper
 from ..chat.transport import CallNext
 from ..protocol import ChatSnapshot
-from ..protocol.internal import Messages
-from ..protocol.internal import Posted
-from ..protocol.internal import as_chat_error
+from ..protocol.internal import Messages, Posted, as_chat_error
 from ..testing import CheckReport
 from ..testing.audit import Audit
 from .terminal.console import Terminal

@@ -8,16 +8,11 @@ from typing import NamedTuple
 
 import attrs
 
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
+from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..protocol import ChatHttpError
 from ..protocol.internal import dumps
-from ..recording import Exchange
-from ..recording import Recording
-from ..recording import ReplayTransport
-from ..recording.exchange import chunk_type_pattern
-from ..recording.exchange import group_by_chat
+from ..recording import Exchange, Recording, ReplayTransport
+from ..recording.exchange import chunk_type_pattern, group_by_chat
 
 _MOST_CHATS = 10_000
 _REPLY_ID = re.compile(

@@ -9,17 +9,10 @@ from urllib.parse import quote
 
 import attrs
 
-from ..chat import ChatRequest
-from ..chat import ChatTransport
+from ..chat import ChatRequest, ChatTransport
 from ..chat.request import default_body
-from .files.curl import CopiedRequest
-from .files.curl import parse_curl
-from .inputs import UsageError
-from .inputs import header
-from .inputs import json_object
-from .inputs import name_of
-from .inputs import read_text
-from .inputs import reading
+from .files.curl import CopiedRequest, parse_curl
+from .inputs import UsageError, header, json_object, name_of, read_text, reading
 from .outputs import note
 
 if TYPE_CHECKING:
@@ -112,8 +105,7 @@ class Route:
 
 def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
     """The route that `arguments` describe. Give `chat_id` to continue an earlier chat."""
-    from ..transports import HttpChatTransport
-    from ..transports import WebSocketChatTransport
+    from ..transports import HttpChatTransport, WebSocketChatTransport
 
     if (arguments.url is None) == (arguments.curl is None):
         raise UsageError("give either the route's URL or --curl FILE")

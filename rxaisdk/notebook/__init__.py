@@ -2,11 +2,8 @@
 
 try:
     from ..view import Renderer
-    from .display import LiveView
-    from .display import live
-    from .display import show
-    from .explorer import Explorer
-    from .explorer import explore
+    from .display import LiveView, live, show
+    from .explorer import Explorer, explore
     from .latency import latency
     from .timeline import timeline
     from .widget import ChatWidget

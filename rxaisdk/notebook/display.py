@@ -8,11 +8,9 @@ import IPython.display
 from reactivex import abc
 from reactivex.disposable import CompositeDisposable
 
-from ..chat import ChatController
-from ..chat import ChatFinishDetails
+from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
-from ..protocol import ChatSnapshot
-from ..protocol import UIMessage
+from ..protocol import ChatSnapshot, UIMessage
 from ..view.html import Renderers
 from ..view.transcript import Transcript
 from .transcript import page

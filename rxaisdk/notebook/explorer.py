@@ -7,24 +7,16 @@ from html import escape
 from itertools import islice
 from typing import Any
 
-from ..protocol import ChatSnapshot
-from ..protocol import UIStreamEvent
-from ..protocol.internal import last_message_of
-from ..protocol.internal import message_count
-from ..recording import Recording
-from ..recording import RecordingError
-from ..view.html import Renderers
-from ..view.html import quiet
+from ..protocol import ChatSnapshot, UIStreamEvent
+from ..protocol.internal import last_message_of, message_count
+from ..recording import Recording, RecordingError
+from ..view.html import Renderers, quiet
 from ..view.transcript import Transcript
 from ..view.tree import div
 from . import panes
 from .page import PageWidget
-from .steps import StepRow
-from .steps import Steps
-from .steps import row_at
-from .steps import walk
-from .transcript import asset
-from .transcript import page
+from .steps import StepRow, Steps, row_at, walk
+from .transcript import asset, page
 
 
 class Explorer(PageWidget):

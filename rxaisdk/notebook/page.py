@@ -9,10 +9,8 @@ from uuid import uuid4
 import anywidget
 import traitlets
 
-from ..view.tree import Element
-from ..view.tree import difference
-from .display import Shown
-from .display import ipython
+from ..view.tree import Element, difference
+from .display import Shown, ipython
 
 
 class PageWidget(anywidget.AnyWidget):

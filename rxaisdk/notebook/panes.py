@@ -5,15 +5,10 @@ from html import escape
 
 from .._util.text import excerpt
 from ..testing import Finding
-from ..view.html import button
-from ..view.html import quiet
-from ..view.html import value_block
-from ..view.tree import Element
-from ..view.tree import div
-from .steps import StepRow
-from .steps import Steps
-from .timeline import COLOURS
-from .timeline import GREY
+from ..view.html import button, quiet, value_block
+from ..view.tree import Element, div
+from .steps import StepRow, Steps
+from .timeline import COLOURS, GREY
 
 LINE_HEIGHT = 24  # In pixels, as in explorer.css.
 _LINES_SENT = 70

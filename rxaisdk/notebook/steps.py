@@ -11,14 +11,10 @@ from typing import Any
 import attrs
 
 from .._util.text import excerpt
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import ToolInputDeltaEvent
+from ..protocol import ReasoningDeltaEvent, TextDeltaEvent, ToolInputDeltaEvent
 from ..recording import Recording
-from ..recording.playback import PlaybackStep
-from ..recording.playback import play
-from ..testing import Finding
-from ..testing import check_stream
+from ..recording.playback import PlaybackStep, play
+from ..testing import Finding, check_stream
 from ..view.labels import brief
 
 _LONGEST_PAUSE = 0.5  # A longer wait between responses is the user's, so playback shortens it.

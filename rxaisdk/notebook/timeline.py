@@ -6,15 +6,16 @@ import attrs
 
 from .._util.text import excerpt
 from ..operators.metrics import Stopwatch
-from ..protocol import AppendPartEvent
-from ..protocol import DataEvent
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import ToolInputDeltaEvent
-from ..protocol import UIStreamEvent
+from ..protocol import (
+    AppendPartEvent,
+    DataEvent,
+    ReasoningDeltaEvent,
+    TextDeltaEvent,
+    ToolInputDeltaEvent,
+    UIStreamEvent,
+)
 from ..recording import Recording
-from ..recording.playback import PlaybackStep
-from ..recording.playback import play
+from ..recording.playback import PlaybackStep, play
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

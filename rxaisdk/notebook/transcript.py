@@ -3,9 +3,7 @@
 from importlib.resources import files
 
 from .._util.text import well_formed
-from ..view.tree import Node
-from ..view.tree import div
-from ..view.tree import serialize
+from ..view.tree import Node, div, serialize
 
 
 def asset(*names: str) -> str:

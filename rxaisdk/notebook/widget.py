@@ -7,28 +7,18 @@ from typing import Any
 
 from reactivex.disposable import CompositeDisposable
 
-from .._util.loops import hand_over
-from .._util.loops import running_loop
-from ..chat import ChatController
-from ..chat import ChatFinishDetails
+from .._util.loops import hand_over, running_loop
+from ..chat import ChatController, ChatFinishDetails
 from ..operators import throttle
-from ..protocol import ChatSnapshot
-from ..protocol import DataEvent
-from ..protocol import FileUIPart
-from ..protocol import UIMessage
+from ..protocol import ChatSnapshot, DataEvent, FileUIPart, UIMessage
 from ..protocol.internal import forks_of
 from ..view import progress
-from ..view.html import Renderers
-from ..view.html import as_typed
-from ..view.html import button
-from ..view.html import quiet
+from ..view.html import Renderers, as_typed, button, quiet
 from ..view.transcript import Transcript
-from ..view.tree import Element
-from ..view.tree import div
+from ..view.tree import Element, div
 from .display import follow
 from .page import PageWidget
-from .transcript import asset
-from .transcript import page
+from .transcript import asset, page
 
 _MOST_BARS = 8
 _ACTIONS = {"class": "rxai-actions", "tabindex": "-1"}

@@ -1,20 +1,11 @@
 """RxPY operators. Each keeps its state per subscription and passes the scheduler on."""
 
-from .data import data_of
-from .data import latest_data
-from .deltas import partial_json
-from .deltas import reasoning_deltas
-from .deltas import text_deltas
-from .metrics import TurnMetrics
-from .metrics import turn_metrics
+from .data import data_of, latest_data
+from .deltas import partial_json, reasoning_deltas, text_deltas
+from .metrics import TurnMetrics, turn_metrics
 from .rewrite import map_text
-from .snapshots import last_message
-from .snapshots import statuses
-from .snapshots import tool_calls
-from .stream import parse_events
-from .stream import scan_snapshots
-from .stream import sse_lines
-from .stream import to_sse
+from .snapshots import last_message, statuses, tool_calls
+from .stream import parse_events, scan_snapshots, sse_lines, to_sse
 from .throttle import throttle
 
 __all__ = [

@@ -13,35 +13,34 @@ from reactivex.subject import Subject
 
 from .._util.callbacks import call_and_log
 from .._util.loops import call_on
-from ..protocol import AbortEvent
-from ..protocol import AiStreamError
-from ..protocol import ChatError
-from ..protocol import DoneEvent
-from ..protocol import ErrorEvent
-from ..protocol import FinishEvent
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import ReasoningEndEvent
-from ..protocol import ReasoningStartEvent
-from ..protocol import ResetStepEvent
-from ..protocol import ResponseInfo
-from ..protocol import StartEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import TextEndEvent
-from ..protocol import TextStartEvent
-from ..protocol import ToolInputAvailableEvent
-from ..protocol import UIStreamEvent
-from ..protocol.internal import EVENT_TYPES
-from ..protocol.internal import ReadStage
-from ..protocol.internal import ResponseReader
-from ..protocol.internal import describe_failure
-from ..protocol.internal import fast_evolve
-from ..protocol.internal import final_snapshot
-from .stage import Joinable
-from .stage import Operator
-from .stage import Sink
-from .stage import Stage
-from .stage import join
-from .stage import operator
+from ..protocol import (
+    AbortEvent,
+    AiStreamError,
+    ChatError,
+    DoneEvent,
+    ErrorEvent,
+    FinishEvent,
+    ReasoningDeltaEvent,
+    ReasoningEndEvent,
+    ReasoningStartEvent,
+    ResetStepEvent,
+    ResponseInfo,
+    StartEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    TextStartEvent,
+    ToolInputAvailableEvent,
+    UIStreamEvent,
+)
+from ..protocol.internal import (
+    EVENT_TYPES,
+    ReadStage,
+    ResponseReader,
+    describe_failure,
+    fast_evolve,
+    final_snapshot,
+)
+from .stage import Joinable, Operator, Sink, Stage, join, operator
 
 EventOperator = Operator[UIStreamEvent, UIStreamEvent]
 

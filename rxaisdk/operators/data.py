@@ -5,10 +5,8 @@ from typing import Any, TypeVar, cast
 
 from reactivex import Observable
 
-from ..protocol import DataEvent
-from ..protocol import UIStreamEvent
-from ..protocol.internal import EVENT_TYPES
-from ..protocol.internal import wrong_kind
+from ..protocol import DataEvent, UIStreamEvent
+from ..protocol.internal import EVENT_TYPES, wrong_kind
 from .stage import Operator
 
 T = TypeVar("T")

@@ -4,23 +4,21 @@ from typing import Any
 
 from reactivex import abc
 
-from .._util.text import rejoin
-from .._util.text import well_formed
-from ..protocol import DoneEvent
-from ..protocol import FinishEvent
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import ReasoningEndEvent
-from ..protocol import ResetStepEvent
-from ..protocol import StartEvent
-from ..protocol import StartStepEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import TextEndEvent
-from ..protocol import UIStreamEvent
-from ..protocol.internal import STEP_GAP
-from ..protocol.internal import loads_partial
-from .stage import Operator
-from .stage import Stage
-from .stage import operator
+from .._util.text import rejoin, well_formed
+from ..protocol import (
+    DoneEvent,
+    FinishEvent,
+    ReasoningDeltaEvent,
+    ReasoningEndEvent,
+    ResetStepEvent,
+    StartEvent,
+    StartStepEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    UIStreamEvent,
+)
+from ..protocol.internal import STEP_GAP, loads_partial
+from .stage import Operator, Stage, operator
 
 
 def text_deltas() -> Operator[UIStreamEvent, str]:

@@ -4,26 +4,24 @@ from collections.abc import Mapping
 
 from reactivex import abc
 
-from ..protocol import AbortEvent
-from ..protocol import DoneEvent
-from ..protocol import ErrorEvent
-from ..protocol import FinishEvent
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import StartEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import ToolInputAvailableEvent
-from ..protocol import ToolInputDeltaEvent
-from ..protocol import ToolOutputAvailableEvent
-from ..protocol import ToolOutputDeniedEvent
-from ..protocol import ToolOutputErrorEvent
-from ..protocol import UIStreamEvent
-from ..protocol.internal import NO_EXTRA
-from ..protocol.internal import Value
-from ..protocol.internal import value
+from ..protocol import (
+    AbortEvent,
+    DoneEvent,
+    ErrorEvent,
+    FinishEvent,
+    ReasoningDeltaEvent,
+    StartEvent,
+    TextDeltaEvent,
+    ToolInputAvailableEvent,
+    ToolInputDeltaEvent,
+    ToolOutputAvailableEvent,
+    ToolOutputDeniedEvent,
+    ToolOutputErrorEvent,
+    UIStreamEvent,
+)
+from ..protocol.internal import NO_EXTRA, Value, value
 from .clock import now
-from .stage import Operator
-from .stage import Stage
-from .stage import operator
+from .stage import Operator, Stage, operator
 
 
 @value

@@ -6,25 +6,24 @@ from typing import Any
 
 from reactivex import abc
 
-from .._util.text import rejoin
-from .._util.text import well_formed
-from ..protocol import AbortEvent
-from ..protocol import DoneEvent
-from ..protocol import ErrorEvent
-from ..protocol import FinishEvent
-from ..protocol import ReasoningDeltaEvent
-from ..protocol import ReasoningEndEvent
-from ..protocol import ReasoningStartEvent
-from ..protocol import ResetStepEvent
-from ..protocol import StartEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import TextEndEvent
-from ..protocol import TextStartEvent
-from ..protocol import UIStreamEvent
+from .._util.text import rejoin, well_formed
+from ..protocol import (
+    AbortEvent,
+    DoneEvent,
+    ErrorEvent,
+    FinishEvent,
+    ReasoningDeltaEvent,
+    ReasoningEndEvent,
+    ReasoningStartEvent,
+    ResetStepEvent,
+    StartEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    TextStartEvent,
+    UIStreamEvent,
+)
 from ..protocol.internal import fast_evolve
-from .stage import Operator
-from .stage import Stage
-from .stage import operator
+from .stage import Operator, Stage, operator
 
 _REACH = 64  # How far back a boundary may begin. Searching all that is held would be quadratic.
 _TEXT = dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextDeltaEvent)

@@ -5,16 +5,9 @@ from typing import cast
 
 from reactivex import Observable, abc
 
-from ..protocol import ChatSnapshot
-from ..protocol import ChatStatus
-from ..protocol import ToolUIPart
-from ..protocol import UIMessage
-from ..protocol.internal import last_message_of
-from ..protocol.internal import new_parts
-from ..protocol.internal import wrong_kind
-from .stage import Operator
-from .stage import Stage
-from .stage import operator
+from ..protocol import ChatSnapshot, ChatStatus, ToolUIPart, UIMessage
+from ..protocol.internal import last_message_of, new_parts, wrong_kind
+from .stage import Operator, Stage, operator
 
 
 def _checked(snapshot: ChatSnapshot) -> ChatSnapshot:

@@ -13,8 +13,7 @@ from typing import Any, Generic, TypeVar
 from reactivex import Observable, abc
 from reactivex.internal import noop
 
-from ..protocol.internal import EVENT_TYPES
-from ..protocol.internal import wrong_kind
+from ..protocol.internal import EVENT_TYPES, wrong_kind
 
 A = TypeVar("A")
 B = TypeVar("B")

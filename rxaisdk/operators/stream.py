@@ -5,32 +5,34 @@ from collections.abc import Callable, Iterable
 from reactivex import abc
 from reactivex import operators as ops
 
-from ..protocol import AiStreamError
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol import Limits
-from ..protocol import ResponseInfo
-from ..protocol import UIMessage
-from ..protocol import UIStreamEvent
-from ..protocol.internal import DEFAULT_LIMITS
-from ..protocol.internal import EVENT_TYPES
-from ..protocol.internal import EventParser
-from ..protocol.internal import LineSplitter
-from ..protocol.internal import MergeMetadata
-from ..protocol.internal import Posted
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import ReadStage
-from ..protocol.internal import ResponseReader
-from ..protocol.internal import as_messages
-from ..protocol.internal import deep_merge
-from ..protocol.internal import encode_event
-from ..protocol.internal import final_snapshot
-from ..protocol.internal import looks_different
-from ..protocol.internal import open_reader
-from ..protocol.internal import wrong_kind
-from .stage import Operator
-from .stage import Stage
-from .stage import operator
+from ..protocol import (
+    AiStreamError,
+    ChatError,
+    ChatSnapshot,
+    Limits,
+    ResponseInfo,
+    UIMessage,
+    UIStreamEvent,
+)
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    EVENT_TYPES,
+    EventParser,
+    LineSplitter,
+    MergeMetadata,
+    Posted,
+    ReadOptions,
+    ReadStage,
+    ResponseReader,
+    as_messages,
+    deep_merge,
+    encode_event,
+    final_snapshot,
+    looks_different,
+    open_reader,
+    wrong_kind,
+)
+from .stage import Operator, Stage, operator
 
 
 def sse_lines(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, str]:

@@ -8,13 +8,9 @@ from typing import TypeVar
 
 from reactivex import abc
 
-from .._util.loops import hand_over
-from .._util.loops import running_loop
-from .clock import call_later
-from .clock import now
-from .stage import Operator
-from .stage import Stage
-from .stage import operator
+from .._util.loops import hand_over, running_loop
+from .clock import call_later, now
+from .stage import Operator, Stage, operator
 
 T = TypeVar("T")
 

@@ -1,9 +1,7 @@
 """Record what a chat sends and receives, load captures, and play them back."""
 
-from .exchange import Exchange
-from .exchange import RecordingError
+from .exchange import Exchange, RecordingError
 from .recording import Recording
-from .transports import RecordingTransport
-from .transports import ReplayTransport
+from .transports import RecordingTransport, ReplayTransport
 
 __all__ = ["Exchange", "Recording", "RecordingError", "RecordingTransport", "ReplayTransport"]

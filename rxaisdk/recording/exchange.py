@@ -7,16 +7,16 @@ import attrs
 
 from .._util.text import printable
 from ..chat import ChatRequest
-from ..protocol import AiStreamError
-from ..protocol import ChatConnectionError
-from ..protocol import ChatError
-from ..protocol import ChatHttpError
-from ..protocol import ChatLimitError
-from ..protocol import ChatProtocolError
-from ..protocol import ChatTimeoutError
-from ..protocol.internal import PROTOCOL_HEADER
-from ..protocol.internal import TruncatedStreamError
-from ..protocol.internal import UnreachableError
+from ..protocol import (
+    AiStreamError,
+    ChatConnectionError,
+    ChatError,
+    ChatHttpError,
+    ChatLimitError,
+    ChatProtocolError,
+    ChatTimeoutError,
+)
+from ..protocol.internal import PROTOCOL_HEADER, TruncatedStreamError, UnreachableError
 
 # Only these headers are kept, because a list of headers to drop could miss a credential.
 _KEPT_HEADERS = {

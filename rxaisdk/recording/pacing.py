@@ -9,13 +9,10 @@ from reactivex.disposable import Disposable
 from reactivex.scheduler import CurrentThreadScheduler
 
 from .._util.loops import running_loop
-from ..operators.clock import call_later
-from ..operators.clock import now
-from ..protocol import AiStreamError
-from ..protocol import ResponseInfo
+from ..operators.clock import call_later, now
+from ..protocol import AiStreamError, ResponseInfo
 from .exchange import Exchange
-from .playback import PlaybackStep
-from .playback import play
+from .playback import PlaybackStep, play
 
 
 def check_speed(speed: float | None) -> None:

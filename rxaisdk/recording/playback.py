@@ -6,34 +6,28 @@ from typing import NamedTuple
 
 from ..chat import ChatRequest
 from ..chat.pipeline import response_events
-from ..operators.stage import Inlet
-from ..operators.stage import Operator
-from ..operators.stage import Sink
-from ..operators.stage import join
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol import ResponseInfo
-from ..protocol import UIStreamEvent
-from ..protocol.internal import Closed
-from ..protocol.internal import Input
-from ..protocol.internal import Opened
-from ..protocol.internal import Posted
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import ReadStage
-from ..protocol.internal import ResponseReader
-from ..protocol.internal import Resumed
-from ..protocol.internal import ended
-from ..protocol.internal import header_faults
-from ..protocol.internal import http_error
-from ..protocol.internal import is_answered
-from ..protocol.internal import is_success
-from ..protocol.internal import looks_different
-from ..protocol.internal import stopped
-from ..protocol.internal import with_messages
-from .exchange import Exchange
-from .exchange import group_by_chat
-from .notes import STOPPED_AFTER
-from .notes import read_options_of
+from ..operators.stage import Inlet, Operator, Sink, join
+from ..protocol import ChatError, ChatSnapshot, ResponseInfo, UIStreamEvent
+from ..protocol.internal import (
+    Closed,
+    Input,
+    Opened,
+    Posted,
+    ReadOptions,
+    ReadStage,
+    ResponseReader,
+    Resumed,
+    ended,
+    header_faults,
+    http_error,
+    is_answered,
+    is_success,
+    looks_different,
+    stopped,
+    with_messages,
+)
+from .exchange import Exchange, group_by_chat
+from .notes import STOPPED_AFTER, read_options_of
 
 
 class PlaybackStep(NamedTuple):

@@ -11,18 +11,12 @@ from reactivex import Observable, abc
 
 from .._util.text import excerpt
 from ..chat import ChatRequest
-from ..protocol import ChatSnapshot
-from ..protocol import UIMessage
-from ..protocol import UIStreamEvent
-from ..protocol.internal import as_messages
-from ..protocol.internal import looks_different
-from .exchange import Exchange
-from .exchange import RecordingError
-from .exchange import group_by_chat
+from ..protocol import ChatSnapshot, UIMessage, UIStreamEvent
+from ..protocol.internal import as_messages, looks_different
+from .exchange import Exchange, RecordingError, group_by_chat
 from .formats import detect
 from .formats.rebuild_history import complete_requests
-from .formats.source import MAX_BYTES
-from .formats.source import Budget
+from .formats.source import MAX_BYTES, Budget
 from .pacing import paced_steps
 from .playback import play
 

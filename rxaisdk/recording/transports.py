@@ -10,25 +10,18 @@ from itertools import islice
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
-from ..chat import TransportWrapper
+from ..chat import ChatRequest, ChatResponse, ChatTransport, TransportWrapper
 from ..chat.request import RequestContext
 from ..chat.response import ClosingBody
-from ..chat.transport import CallNext
-from ..chat.transport import Interruption
+from ..chat.transport import CallNext, Interruption
 from ..protocol import ChatError
 from ..protocol.internal import STREAM_HEADERS
 from .differences import differences
-from .exchange import Exchange
-from .exchange import kept_headers
+from .exchange import Exchange, kept_headers
 from .formats import jsonl
-from .pacing import Schedule
-from .pacing import check_speed
+from .pacing import Schedule, check_speed
 from .recording import Recording
-from .writer import ExchangeLog
-from .writer import create
+from .writer import ExchangeLog, create
 
 _DIFFERENCES_SHOWN = 5
 

@@ -9,17 +9,14 @@ from typing import Any
 
 import attrs
 
-from .._util.jsonl import append_line
-from .._util.jsonl import make_private
-from .._util.jsonl import open_private
+from .._util.jsonl import append_line, make_private, open_private
 from ..chat import ChatRequest
 from ..chat.request import default_body
 from ..chat.transport import Interruption
 from ..protocol import ChatError
 from ..protocol.internal import as_chat_error
 from .formats import jsonl
-from .notes import STOPPED_AFTER
-from .notes import write_notes
+from .notes import STOPPED_AFTER, write_notes
 
 
 def create(path: Path, *, overwrite: bool) -> None:

@@ -9,15 +9,15 @@ from typing import Any
 from .._util.callbacks import log
 from ..chat import ChatResponse
 from ..operators.chain import OperatorError
-from ..protocol import AiStreamError
-from ..protocol import ChatHttpError
-from ..protocol import ChatLimitError
-from ..protocol.internal import DISCONNECTS
-from ..protocol.internal import as_chat_error
-from ..protocol.internal import dumps
-from ..protocol.internal import http_error
-from ..protocol.internal import media_type
-from ..protocol.internal import without_address
+from ..protocol import AiStreamError, ChatHttpError, ChatLimitError
+from ..protocol.internal import (
+    DISCONNECTS,
+    as_chat_error,
+    dumps,
+    http_error,
+    media_type,
+    without_address,
+)
 
 _BARE_ADDRESS = re.compile(
     r"""

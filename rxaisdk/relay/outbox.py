@@ -6,10 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from .._util.inbox import Inbox
-from ..protocol import ChatConnectionError
-from ..protocol import UIStreamEvent
-from ..protocol.internal import DONE
-from ..protocol.internal import encode_event
+from ..protocol import ChatConnectionError, UIStreamEvent
+from ..protocol.internal import DONE, encode_event
 
 KEEP_ALIVE_SECONDS = 15.0
 ABANDON_SECONDS = 60.0

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from ..protocol import AbortEvent
-from ..protocol import DataEvent
-from ..protocol import DoneEvent
-from ..protocol import ErrorEvent
-from ..protocol import FinishEvent
-from ..protocol import ResetStepEvent
-from ..protocol import StartEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import ToolInputDeltaEvent
-from ..protocol import ToolInputStartEvent
-from ..protocol import UIStreamEvent
-from ..protocol import UnknownStreamEvent
-from ..protocol.internal import FinishReason
-from ..protocol.internal import fast_evolve
+from ..protocol import (
+    AbortEvent,
+    DataEvent,
+    DoneEvent,
+    ErrorEvent,
+    FinishEvent,
+    ResetStepEvent,
+    StartEvent,
+    TextDeltaEvent,
+    ToolInputDeltaEvent,
+    ToolInputStartEvent,
+    UIStreamEvent,
+    UnknownStreamEvent,
+)
+from ..protocol.internal import FinishReason, fast_evolve
 
 
 class StreamRepairer:

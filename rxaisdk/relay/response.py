@@ -14,26 +14,11 @@ from ..chat import ChatRequest
 from ..chat.body import BodyReader
 from ..chat.pipeline import response_events
 from ..chat.response import close_body
-from ..operators.chain import EndCheck
-from ..operators.chain import EventOperator
-from ..operators.chain import apply_operators
-from ..operators.chain import operator_error
-from ..operators.stage import Sink
-from ..operators.stage import Stage
-from ..operators.stage import join
-from ..operators.stage import operator
-from ..protocol import ErrorEvent
-from ..protocol import FinishEvent
-from ..protocol import Limits
-from ..protocol import ResponseInfo
-from ..protocol import UIStreamEvent
-from ..protocol.internal import Posted
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import ResponseReader
-from ..protocol.internal import fast_evolve
-from ..protocol.internal import open_reader
-from .failures import chunk_text
-from .failures import without_addresses
+from ..operators.chain import EndCheck, EventOperator, apply_operators, operator_error
+from ..operators.stage import Sink, Stage, join, operator
+from ..protocol import ErrorEvent, FinishEvent, Limits, ResponseInfo, UIStreamEvent
+from ..protocol.internal import Posted, ReadOptions, ResponseReader, fast_evolve, open_reader
+from .failures import chunk_text, without_addresses
 from .outbox import Outbox
 from .repair import StreamRepairer
 from .transcripts import ClientTranscript

@@ -8,9 +8,7 @@ from aiohttp.typedefs import Handler
 
 from .._util.callbacks import log
 from .._util.text import excerpt
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
+from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.response import close_body
 from ..protocol import ChatProtocolError
 from ..protocol.internal import as_chat_error

@@ -25,8 +25,7 @@ async def serve(
     """
     from aiohttp import web  # Here, so that a relay in another framework does not pay for it.
 
-    from .route import PATH
-    from .route import application
+    from .route import PATH, application
 
     app = application(transport, OriginPolicy(origins), max_request_bytes)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)

@@ -9,27 +9,25 @@ from weakref import WeakValueDictionary
 
 import attrs
 
-from .._util.callbacks import LOGGED_ERRORS
-from .._util.callbacks import log
-from .._util.callbacks import maybe_await
-from ..chat import ChatFinishDetails
-from ..chat import ChatRequest
+from .._util.callbacks import LOGGED_ERRORS, log, maybe_await
+from ..chat import ChatFinishDetails, ChatRequest
 from ..chat.details import finish_fields
-from ..protocol import ChatConnectionError
-from ..protocol import ChatSnapshot
-from ..protocol.internal import Closed
-from ..protocol.internal import Input
-from ..protocol.internal import Messages
-from ..protocol.internal import Opened
-from ..protocol.internal import Posted
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import ResponseReader
-from ..protocol.internal import Resumed
-from ..protocol.internal import as_chat_error
-from ..protocol.internal import reply_of
-from ..protocol.internal import stopped
-from ..protocol.internal import value
-from ..protocol.internal import with_messages
+from ..protocol import ChatConnectionError, ChatSnapshot
+from ..protocol.internal import (
+    Closed,
+    Input,
+    Messages,
+    Opened,
+    Posted,
+    ReadOptions,
+    ResponseReader,
+    Resumed,
+    as_chat_error,
+    reply_of,
+    stopped,
+    value,
+    with_messages,
+)
 
 _MOST_UNFINISHED = 256
 

@@ -5,27 +5,16 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
-from ..chat import TransportWrapper
+from ..chat import ChatRequest, ChatResponse, ChatTransport, TransportWrapper
 from ..chat.body import read_http_error
 from ..chat.response import close_body
-from ..operators.chain import EventOperator
-from ..operators.chain import require_operators
-from ..protocol import ChatError
-from ..protocol import ChatHttpError
-from ..protocol import Limits
-from ..protocol.internal import DEFAULT_LIMITS
-from ..protocol.internal import STREAM_HEADERS
-from ..protocol.internal import is_success
+from ..operators.chain import EventOperator, require_operators
+from ..protocol import ChatError, ChatHttpError, Limits
+from ..protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS, is_success
 from .failures import error_response
-from .outbox import Outbox
-from .outbox import OutboxBody
+from .outbox import Outbox, OutboxBody
 from .response import RelayedResponse
-from .transcripts import ClientTranscript
-from .transcripts import OnFinish
-from .transcripts import ResumeCache
+from .transcripts import ClientTranscript, OnFinish, ResumeCache
 
 # `x-accel-buffering` keeps nginx from holding the events back.
 _HEADERS = {**STREAM_HEADERS, "cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}

@@ -1,12 +1,10 @@
 """For tests: a scripted server, your own backend in process, a stream check, the demo server."""
 
 from .asgi import AsgiTransport
-from .check import check_stream
-from .check import check_transport
+from .check import check_stream, check_transport
 from .demo import demo_server
 from .golden import normalize
-from .report import CheckReport
-from .report import Finding
+from .report import CheckReport, Finding
 from .scripted import ScriptedTransport
 
 __all__ = [

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..protocol import ToolState
-from ..protocol import ToolUIPart
-from ..protocol import UIMessage
+from ..protocol import ToolState, ToolUIPart, UIMessage
 
 Chunk = dict[str, Any]
 Script = Iterator[Chunk | float]

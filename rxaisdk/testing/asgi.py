@@ -7,20 +7,12 @@ from typing import Self
 from urllib.parse import unquote
 
 from .._http.endpoint import Endpoint
-from .._http.options import BodySource
-from .._http.options import HeaderSource
-from .._http.route import RawResponse
-from .._http.route import ResumeUrl
-from .._http.route import RouteTransport
+from .._http.options import BodySource, HeaderSource
+from .._http.route import RawResponse, ResumeUrl, RouteTransport
 from ..chat import ChatResponse
-from ..protocol import ChatConnectionError
-from ..protocol import ChatError
-from ..protocol.internal import as_chat_error
-from ..protocol.internal import http_error
-from .asgi_server import App
-from .asgi_server import AppCall
-from .asgi_server import AppServer
-from .asgi_server import Message
+from ..protocol import ChatConnectionError, ChatError
+from ..protocol.internal import as_chat_error, http_error
+from .asgi_server import App, AppCall, AppServer, Message
 
 
 class AsgiTransport(RouteTransport[AppServer]):

@@ -8,33 +8,36 @@ import re
 from collections.abc import Iterator, Mapping
 
 from .._util.text import excerpt
-from ..protocol import AppendPartEvent
-from ..protocol import ChatError
-from ..protocol import ErrorEvent
-from ..protocol import FileUIPart
-from ..protocol import SteeringMessageUIPart
-from ..protocol import TextEndEvent
-from ..protocol import UIStreamEvent
-from ..protocol.internal import DEFAULT_LIMITS
-from ..protocol.internal import MAX_ERROR_BODY
-from ..protocol.internal import EventParser
-from ..protocol.internal import LineSplitter
-from ..protocol.internal import Opened
-from ..protocol.internal import Posted
-from ..protocol.internal import ReadOptions
-from ..protocol.internal import ReadStage
-from ..protocol.internal import ResponseReader
-from ..protocol.internal import TooDeepError
-from ..protocol.internal import header_faults
-from ..protocol.internal import http_error
-from ..protocol.internal import is_success
-from ..protocol.internal import levels
-from ..protocol.internal import loose_ends
-from ..protocol.internal import no_events_error
-from ..protocol.internal import recognise
-from ..protocol.internal import report_tolerated
-from .report import Finding
-from .report import Severity
+from ..protocol import (
+    AppendPartEvent,
+    ChatError,
+    ErrorEvent,
+    FileUIPart,
+    SteeringMessageUIPart,
+    TextEndEvent,
+    UIStreamEvent,
+)
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    MAX_ERROR_BODY,
+    EventParser,
+    LineSplitter,
+    Opened,
+    Posted,
+    ReadOptions,
+    ReadStage,
+    ResponseReader,
+    TooDeepError,
+    header_faults,
+    http_error,
+    is_success,
+    levels,
+    loose_ends,
+    no_events_error,
+    recognise,
+    report_tolerated,
+)
+from .report import Finding, Severity
 
 _FIELD = re.compile(r"(data|event|id|retry|)(:|$)")
 _MOST_FINDINGS = 1000

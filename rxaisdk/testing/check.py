@@ -4,29 +4,16 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
+from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.body import BodyReader
 from ..chat.controller import random_id
 from ..chat.request import lowercase
-from ..operators.stage import Sink
-from ..operators.stage import join
-from ..protocol import ChatConnectionError
-from ..protocol import ChatError
-from ..protocol import TextUIPart
-from ..protocol import UIMessage
-from ..protocol.internal import Item
-from ..protocol.internal import Posted
-from ..protocol.internal import ReadStage
-from ..protocol.internal import as_chat_error
-from ..protocol.internal import as_messages
-from ..protocol.internal import as_reads
-from ..recording import Exchange
-from ..recording import Recording
+from ..operators.stage import Sink, join
+from ..protocol import ChatConnectionError, ChatError, TextUIPart, UIMessage
+from ..protocol.internal import Item, Posted, ReadStage, as_chat_error, as_messages, as_reads
+from ..recording import Exchange, Recording
 from .audit import Audit
-from .report import CheckReport
-from .report import Finding
+from .report import CheckReport, Finding
 
 _AT_ONCE_SECONDS = 0.002
 _NO_RESPONSE = "Check the URL and the server's log."

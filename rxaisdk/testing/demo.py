@@ -4,13 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
+from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..relay import serve
-from .agent import Chunk
-from .agent import Script
-from .agent import respond
+from .agent import Chunk, Script, respond
 
 
 @asynccontextmanager

@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
-from ..protocol.internal import Value
-from ..protocol.internal import value
+from ..protocol.internal import Value, value
 
 Severity = Literal["error", "warning"]
 

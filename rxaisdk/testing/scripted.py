@@ -5,14 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from typing import Any
 
 from .._util.callbacks import maybe_await
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import ChatTransport
+from ..chat import ChatRequest, ChatResponse, ChatTransport
 from ..chat.response import close_body
 from ..protocol import ChatError
-from ..protocol.internal import DONE
-from ..protocol.internal import Item
-from ..protocol.internal import lacks_done
+from ..protocol.internal import DONE, Item, lacks_done
 
 ScriptItem = Item | Exception
 ScriptedTurn = Iterable[ScriptItem] | AsyncIterable[ScriptItem] | bytes | ChatResponse | None

@@ -9,22 +9,20 @@ from typing import TypedDict
 import aiohttp
 
 from .._http.endpoint import Endpoint
-from .._http.options import BodySource
-from .._http.options import HeaderSource
-from .._http.route import RawResponse
-from .._http.route import ResumeUrl
-from .._http.route import RouteTransport
+from .._http.options import BodySource, HeaderSource
+from .._http.route import RawResponse, ResumeUrl, RouteTransport
 from .._util.loops import notice_closed_sockets
 from ..chat import ChatResponse
-from .http_body import HeadFirstResponse
-from .http_body import HttpBody
-from .network import MAX_HEADER_BYTES
-from .network import NETWORK_ERRORS
-from .network import abort
-from .network import failure
-from .network import new_session
-from .network import silence
-from .network import tls_option
+from .http_body import HeadFirstResponse, HttpBody
+from .network import (
+    MAX_HEADER_BYTES,
+    NETWORK_ERRORS,
+    abort,
+    failure,
+    new_session,
+    silence,
+    tls_option,
+)
 
 _LARGE_REQUEST = 64 * 1024
 

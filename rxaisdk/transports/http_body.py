@@ -13,8 +13,7 @@ from .._http.per_loop import LoopResource
 from ..chat.response import PushingBody
 from ..protocol import ChatError
 from .idle import IdleTimer
-from .network import failure
-from .network import silence
+from .network import failure, silence
 
 Take = Callable[[bytes], object]
 

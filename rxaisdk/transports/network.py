@@ -12,9 +12,7 @@ import aiohttp
 
 from .._http.endpoint import Endpoint
 from .._util.text import excerpt
-from ..protocol import ChatConnectionError
-from ..protocol import ChatError
-from ..protocol import ChatProtocolError
+from ..protocol import ChatConnectionError, ChatError, ChatProtocolError
 from ..protocol.internal import UnreachableError
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)

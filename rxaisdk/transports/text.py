@@ -7,22 +7,20 @@ from typing import Unpack
 import attrs
 
 from .._http.route import is_plain_text
-from ..chat import ChatRequest
-from ..chat import ChatResponse
-from ..chat import TransportWrapper
+from ..chat import ChatRequest, ChatResponse, TransportWrapper
 from ..chat.transport import CallNext
-from ..protocol import FinishEvent
-from ..protocol import FinishStepEvent
-from ..protocol import StartEvent
-from ..protocol import StartStepEvent
-from ..protocol import TextDeltaEvent
-from ..protocol import TextEndEvent
-from ..protocol import TextStartEvent
-from ..protocol import UIStreamEvent
-from ..protocol.internal import STREAM_HEADERS
-from ..protocol.internal import encode_event
-from .http import HttpChatTransport
-from .http import HttpOptions
+from ..protocol import (
+    FinishEvent,
+    FinishStepEvent,
+    StartEvent,
+    StartStepEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    TextStartEvent,
+    UIStreamEvent,
+)
+from ..protocol.internal import STREAM_HEADERS, encode_event
+from .http import HttpChatTransport, HttpOptions
 
 _ID = "text-1"
 

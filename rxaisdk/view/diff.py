@@ -9,22 +9,10 @@ from operator import is_not
 import attrs
 from reactivex import abc
 
-from ..operators.stage import Operator
-from ..operators.stage import Stage
-from ..operators.stage import operator
-from ..protocol import ChatSnapshot
-from ..protocol import UIMessage
-from ..protocol.internal import forks_of
-from ..protocol.internal import messages_from_reply
-from ..protocol.internal import reply_place
-from ..protocol.internal import wrong_kind
-from .parts import EARLIER
-from .parts import MessageState
-from .parts import PartView
-from .parts import current_states
-from .parts import message_key
-from .parts import part_view
-from .parts import text_of
+from ..operators.stage import Operator, Stage, operator
+from ..protocol import ChatSnapshot, UIMessage
+from ..protocol.internal import forks_of, messages_from_reply, reply_place, wrong_kind
+from .parts import EARLIER, MessageState, PartView, current_states, message_key, part_view, text_of
 
 
 class ChangeKind(StrEnum):

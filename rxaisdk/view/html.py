@@ -7,27 +7,25 @@ from html import escape
 from typing import Any, assert_never
 
 from .._util.callbacks import call_and_log
-from ..protocol import CustomUIPart
-from ..protocol import DataUIPart
-from ..protocol import FileUIPart
-from ..protocol import ReasoningUIPart
-from ..protocol import SourceDocumentUIPart
-from ..protocol import SourceUrlUIPart
-from ..protocol import SteeringMessageUIPart
-from ..protocol import StepStartUIPart
-from ..protocol import TextUIPart
-from ..protocol import ToolState
-from ..protocol import ToolUIPart
-from ..protocol import UIPart
-from ..protocol import UnknownUIPart
+from ..protocol import (
+    CustomUIPart,
+    DataUIPart,
+    FileUIPart,
+    ReasoningUIPart,
+    SourceDocumentUIPart,
+    SourceUrlUIPart,
+    SteeringMessageUIPart,
+    StepStartUIPart,
+    TextUIPart,
+    ToolState,
+    ToolUIPart,
+    UIPart,
+    UnknownUIPart,
+)
 from ..protocol.internal import is_asking
-from .markdown_html import MarkdownRenderer
-from .markdown_html import link
-from .parts import PartStatus
-from .parts import PartView
-from .tree import Element
-from .tree import Node
-from .tree import div
+from .markdown_html import MarkdownRenderer, link
+from .parts import PartStatus, PartView
+from .tree import Element, Node, div
 
 Renderer = Callable[[ToolUIPart], object]
 """Gives a call's card: Markdown as a str, an object with `_repr_html_`, or None for the default."""

@@ -4,8 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from .._util.text import excerpt
-from ..protocol import DataEvent
-from ..protocol import DataUIPart
+from ..protocol import DataEvent, DataUIPart
 
 
 class ProgressReport(NamedTuple):

@@ -8,17 +8,9 @@ from typing import Any, NamedTuple
 
 from markdown_it.token import Token
 
-from .escaping import LIVE_URL
-from .escaping import with_address
-from .growing import CODE
-from .growing import Cut
-from .growing import block_tokens
-from .growing import new_parser
-from .growing import pieces
-from .tree import Element
-from .tree import Node
-from .tree import grouped
-from .tree import serialize
+from .escaping import LIVE_URL, with_address
+from .growing import CODE, Cut, block_tokens, new_parser, pieces
+from .tree import Element, Node, grouped, serialize
 
 _MARKUP = re.compile(r"[\n\\`*_~\[<&]")
 _MAY_OPEN = re.compile(r"[`*_~\[<|]")

@@ -6,19 +6,17 @@ from typing import Any
 from markdown_it.token import Token
 
 from .._util.text import printable
-from .escaping import LIVE_URL
-from .escaping import code_block
-from .escaping import code_span
-from .escaping import destination
-from .escaping import joined
-from .escaping import markdown_link
-from .escaping import with_address
-from .escaping import words
-from .growing import CODE
-from .growing import Cut
-from .growing import block_tokens
-from .growing import parser
-from .growing import pieces
+from .escaping import (
+    LIVE_URL,
+    code_block,
+    code_span,
+    destination,
+    joined,
+    markdown_link,
+    with_address,
+    words,
+)
+from .growing import CODE, Cut, block_tokens, parser, pieces
 
 _MARKS = {"em": "*", "strong": "**", "s": "~~"}
 _RULES = {"text-align:center": ":-:", "text-align:right": "--:"}

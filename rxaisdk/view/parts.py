@@ -6,21 +6,25 @@ from typing import NamedTuple
 
 import attrs
 
-from ..protocol import ChatSnapshot
-from ..protocol import CustomUIPart
-from ..protocol import ReasoningUIPart
-from ..protocol import StepStartUIPart
-from ..protocol import TextUIPart
-from ..protocol import ToolState
-from ..protocol import ToolUIPart
-from ..protocol import UIMessage
-from ..protocol import UIPart
-from ..protocol.internal import exchange_start
-from ..protocol.internal import first_open_part
-from ..protocol.internal import is_asking
-from ..protocol.internal import reply_place
-from ..protocol.internal import saw_its_end
-from ..protocol.internal import wrong_kind
+from ..protocol import (
+    ChatSnapshot,
+    CustomUIPart,
+    ReasoningUIPart,
+    StepStartUIPart,
+    TextUIPart,
+    ToolState,
+    ToolUIPart,
+    UIMessage,
+    UIPart,
+)
+from ..protocol.internal import (
+    exchange_start,
+    first_open_part,
+    is_asking,
+    reply_place,
+    saw_its_end,
+    wrong_kind,
+)
 
 
 class PartStatus(StrEnum):

@@ -5,49 +5,37 @@ from threading import Lock
 from typing import assert_never
 
 from .._util.callbacks import call_and_log
-from .._util.text import printable
-from .._util.text import well_formed
-from ..protocol import ChatSnapshot
-from ..protocol import CustomUIPart
-from ..protocol import DataUIPart
-from ..protocol import FileUIPart
-from ..protocol import ReasoningUIPart
-from ..protocol import SourceDocumentUIPart
-from ..protocol import SourceUrlUIPart
-from ..protocol import SteeringMessageUIPart
-from ..protocol import StepStartUIPart
-from ..protocol import TextUIPart
-from ..protocol import ToolUIPart
-from ..protocol import UIMessage
-from ..protocol import UnknownUIPart
+from .._util.text import printable, well_formed
+from ..protocol import (
+    ChatSnapshot,
+    CustomUIPart,
+    DataUIPart,
+    FileUIPart,
+    ReasoningUIPart,
+    SourceDocumentUIPart,
+    SourceUrlUIPart,
+    SteeringMessageUIPart,
+    StepStartUIPart,
+    TextUIPart,
+    ToolUIPart,
+    UIMessage,
+    UnknownUIPart,
+)
 from ..protocol.internal import is_asking
-from .escaping import code_block
-from .escaping import code_span
-from .escaping import escaped
-from .escaping import markdown_link
-from .escaping import typed_lines
-from .escaping import without_formulas
-from .escaping import words
-from .html import INLINE_IMAGE
-from .html import PartRenderer
-from .html import Renderers
-from .html import call_notes
-from .html import call_values
-from .html import value_text
-from .markdown_safe import GrowingMarkdown
-from .markdown_safe import safe_markdown
-from .parts import EARLIER
-from .parts import PartStatus
-from .parts import PartView
-from .parts import current_states
-from .parts import message_items
-from .transcript import EndMark
-from .transcript import Transcript
-from .transcript import ending_html
-from .transcript import turn_ending
-from .transcript import unfinished
-from .tree import div
-from .tree import serialize
+from .escaping import (
+    code_block,
+    code_span,
+    escaped,
+    markdown_link,
+    typed_lines,
+    without_formulas,
+    words,
+)
+from .html import INLINE_IMAGE, PartRenderer, Renderers, call_notes, call_values, value_text
+from .markdown_safe import GrowingMarkdown, safe_markdown
+from .parts import EARLIER, PartStatus, PartView, current_states, message_items
+from .transcript import EndMark, Transcript, ending_html, turn_ending, unfinished
+from .tree import div, serialize
 
 Showable = PartView | UIMessage | ChatSnapshot
 

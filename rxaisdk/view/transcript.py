@@ -4,24 +4,11 @@ from collections.abc import Collection, Sequence
 from html import escape
 from typing import NamedTuple
 
-from ..protocol import ChatError
-from ..protocol import ChatSnapshot
-from ..protocol import UIMessage
+from ..protocol import ChatError, ChatSnapshot, UIMessage
 from ..protocol.internal import exchange_start
-from .html import PartRenderer
-from .html import Renderers
-from .html import quiet
-from .html import speaker
-from .parts import EARLIER
-from .parts import MessageState
-from .parts import PartStatus
-from .parts import current_states
-from .parts import is_incomplete
-from .parts import part_view
-from .tree import Element
-from .tree import Node
-from .tree import div
-from .tree import grouped
+from .html import PartRenderer, Renderers, quiet, speaker
+from .parts import EARLIER, MessageState, PartStatus, current_states, is_incomplete, part_view
+from .tree import Element, Node, div, grouped
 
 
 class EndMark(NamedTuple):

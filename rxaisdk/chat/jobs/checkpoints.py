@@ -6,12 +6,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 
-from ..._util.callbacks import LOGGED_ERRORS
-from ..._util.callbacks import log
+from ..._util.callbacks import LOGGED_ERRORS, log
 from ..._util.loops import running_loop
 from ...protocol import ChatError
-from ...protocol.internal import Messages
-from ...protocol.internal import callback_error
+from ...protocol.internal import Messages, callback_error
 from ..callbacks import CallbackRunner
 from ..subject import ReportError
 

@@ -11,31 +11,25 @@ from reactivex import Observable, abc
 
 from ..._util.inbox import Inbox
 from ...operators.chain import EndCheck
-from ...operators.stage import Sink
-from ...operators.stage import join
-from ...protocol import ChatError
-from ...protocol import ResponseInfo
-from ...protocol import UIStreamEvent
-from ...protocol.internal import Closed
-from ...protocol.internal import Opened
-from ...protocol.internal import Posted
-from ...protocol.internal import ReadOptions
-from ...protocol.internal import ResponseReader
-from ...protocol.internal import as_chat_error
-from ...protocol.internal import is_success
-from ...protocol.internal import open_reader
-from ..body import BodyReader
-from ..body import read_http_error
+from ...operators.stage import Sink, join
+from ...protocol import ChatError, ResponseInfo, UIStreamEvent
+from ...protocol.internal import (
+    Closed,
+    Opened,
+    Posted,
+    ReadOptions,
+    ResponseReader,
+    as_chat_error,
+    is_success,
+    open_reader,
+)
+from ..body import BodyReader, read_http_error
 from ..request import ChatRequest
 from ..response import ChatResponse
-from ..state.effects import Fetch
-from ..state.effects import RequestSent
-from ..state.reports import Advanced
-from ..state.reports import Sending
-from ..transport import ChatTransport
-from ..transport import Interruption
-from .turn_log import RequestLog
-from .turn_log import TurnLog
+from ..state.effects import Fetch, RequestSent
+from ..state.reports import Advanced, Sending
+from ..transport import ChatTransport, Interruption
+from .turn_log import RequestLog, TurnLog
 
 Push = Callable[[Any], None]
 """Puts an event or an `Action` into the chat's scan."""

@@ -8,41 +8,21 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import Context
 from typing import Any, NamedTuple
 
-from ..._util.callbacks import LOGGED_ERRORS
-from ..._util.callbacks import call_and_log
-from ..._util.callbacks import log
+from ..._util.callbacks import LOGGED_ERRORS, call_and_log, log
 from ...operators.chain import EventOperator
 from ...operators.stage import Inlet
 from ...protocol import ChatError
-from ...protocol.internal import Closed
-from ...protocol.internal import Messages
-from ...protocol.internal import Opened
-from ...protocol.internal import ReadOptions
-from ...protocol.internal import ToolResult
-from ...protocol.internal import callback_error
+from ...protocol.internal import Closed, Messages, Opened, ReadOptions, ToolResult, callback_error
 from ..callbacks import CallbackRunner
 from ..state.chat_state import ChatState
 from ..state.commands import TimeOut
-from ..state.effects import Action
-from ..state.effects import CallPredicate
-from ..state.effects import Fetch
-from ..state.effects import Interrupted
-from ..state.effects import Job
-from ..state.effects import Rested
-from ..state.effects import RunTools
-from ..state.reports import JobLost
-from ..state.reports import NotSent
-from ..state.reports import PredicateAnswered
-from ..state.reports import ToolReported
-from ..state.reports import ToolsEnded
+from ..state.effects import Action, CallPredicate, Fetch, Interrupted, Job, Rested, RunTools
+from ..state.reports import JobLost, NotSent, PredicateAnswered, ToolReported, ToolsEnded
 from ..subject import ReportError
 from ..transport import ChatTransport
 from .checkpoints import Saver
-from .fetch import Fetcher
-from .fetch import FetchProgress
-from .fetch import ReadResponse
-from .tools import ClientTool
-from .tools import run_all
+from .fetch import Fetcher, FetchProgress, ReadResponse
+from .tools import ClientTool, run_all
 from .turn_log import TurnLog
 
 Predicate = Callable[[Messages], bool | Awaitable[bool]]

@@ -9,16 +9,10 @@ from contextlib import aclosing, suppress
 from types import SimpleNamespace
 from typing import Any, get_args, get_origin, get_type_hints
 
-from ..._util.callbacks import LOGGED_ERRORS
-from ..._util.callbacks import log
-from ..._util.callbacks import maybe_await
+from ..._util.callbacks import LOGGED_ERRORS, log, maybe_await
 from ..._util.threads import ShutdownSafePool
-from ...protocol import ToolOutputAvailableEvent
-from ...protocol import ToolOutputErrorEvent
-from ...protocol import ToolUIPart
-from ...protocol.internal import ToolResult
-from ...protocol.internal import require_readable
-from ...protocol.internal import require_writable
+from ...protocol import ToolOutputAvailableEvent, ToolOutputErrorEvent, ToolUIPart
+from ...protocol.internal import ToolResult, require_readable, require_writable
 from ..callbacks import CallbackRunner
 from .turn_log import TurnLog
 

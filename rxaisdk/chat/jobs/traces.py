@@ -5,12 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 from opentelemetry import propagate, trace
 
-from ...protocol import ChatSnapshot
-from ...protocol import ToolUIPart
+from ...protocol import ChatSnapshot, ToolUIPart
 from ..request import ChatRequest
-from .turn_log import RequestLog
-from .turn_log import TurnLog
-from .turn_log import error_name
+from .turn_log import RequestLog, TurnLog, error_name
 
 
 class TracedTurnLog(TurnLog):

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ..._util.callbacks import log
-from ...protocol import ChatError
-from ...protocol import ChatSnapshot
-from ...protocol import ToolUIPart
+from ...protocol import ChatError, ChatSnapshot, ToolUIPart
 from ..request import ChatRequest
 
 

@@ -4,26 +4,21 @@ from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from typing import Any, NamedTuple
 
-from ...protocol import ToolUIPart
-from ...protocol import UIMessage
-from ...protocol.internal import Input
-from ...protocol.internal import MergeMetadata
-from ...protocol.internal import Messages
-from ...protocol.internal import Place
-from ...protocol.internal import ReadOptions
-from ...protocol.internal import ResponseReader
-from ...protocol.internal import with_head
-from ..backoff import Reconnect
-from ..backoff import Retry
+from ...protocol import ToolUIPart, UIMessage
+from ...protocol.internal import (
+    Input,
+    MergeMetadata,
+    Messages,
+    Place,
+    ReadOptions,
+    ResponseReader,
+    with_head,
+)
+from ..backoff import Reconnect, Retry
 from ..details import ApprovalDecision
 from ..request import ChatRequest
-from .effects import Effect
-from .effects import Job
-from .effects import TurnId
-from .phases import IN_TURN
-from .phases import TRANSITIONS
-from .phases import Move
-from .phases import Phase
+from .effects import Effect, Job, TurnId
+from .phases import IN_TURN, TRANSITIONS, Move, Phase
 
 
 class Settings(NamedTuple):

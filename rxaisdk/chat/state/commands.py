@@ -4,56 +4,53 @@ from collections.abc import Sequence
 from contextvars import Context
 from typing import NamedTuple, Protocol
 
-from ...protocol import ChatSnapshot
-from ...protocol import ChatStatus
-from ...protocol import ChatTimeoutError
-from ...protocol import ToolApprovalResponseEvent
-from ...protocol import UIMessage
-from ...protocol.internal import DISCONNECTS
-from ...protocol.internal import Messages
-from ...protocol.internal import ResponseReader
-from ...protocol.internal import ToolResult
-from ...protocol.internal import UnknownCallError
-from ...protocol.internal import apply_rule
-from ...protocol.internal import as_transcript
-from ...protocol.internal import awaits_approval
-from ...protocol.internal import cut
-from ...protocol.internal import ended
-from ...protocol.internal import exchange_start
-from ...protocol.internal import fast_evolve
-from ...protocol.internal import has_result
-from ...protocol.internal import is_answered
-from ...protocol.internal import place_of_question
-from ...protocol.internal import put_decision
-from ...protocol.internal import put_result
-from ...protocol.internal import reply_of
-from ...protocol.internal import reply_place
-from ...protocol.internal import resolve_position
-from ...protocol.internal import switch
-from ...protocol.internal import with_forks
-from ...protocol.internal import with_messages
+from ...protocol import (
+    ChatSnapshot,
+    ChatStatus,
+    ChatTimeoutError,
+    ToolApprovalResponseEvent,
+    UIMessage,
+)
+from ...protocol.internal import (
+    DISCONNECTS,
+    Messages,
+    ResponseReader,
+    ToolResult,
+    UnknownCallError,
+    apply_rule,
+    as_transcript,
+    awaits_approval,
+    cut,
+    ended,
+    exchange_start,
+    fast_evolve,
+    has_result,
+    is_answered,
+    place_of_question,
+    put_decision,
+    put_result,
+    reply_of,
+    reply_place,
+    resolve_position,
+    switch,
+    with_forks,
+    with_messages,
+)
 from ..details import ApprovalDecision
-from .chat_state import ChatDraft
-from .chat_state import QueuedMessage
-from .chat_state import SendOptions
-from .effects import Notice
-from .effects import TurnId
-from .phases import Move
-from .phases import Phase
-from .requests import begin_exchange
-from .requests import extend_exchange
-from .requests import join_turn
-from .requests import post
-from .requests import post_continuation
-from .requests import post_next
-from .requests import resume
-from .requests import with_calls_closed
-from .transitions import cancel_turn
-from .transitions import end_turns
-from .transitions import fresh_calls
-from .transitions import has_unsent_answers
-from .transitions import proceed
-from .transitions import run_tools
+from .chat_state import ChatDraft, QueuedMessage, SendOptions
+from .effects import Notice, TurnId
+from .phases import Move, Phase
+from .requests import (
+    begin_exchange,
+    extend_exchange,
+    join_turn,
+    post,
+    post_continuation,
+    post_next,
+    resume,
+    with_calls_closed,
+)
+from .transitions import cancel_turn, end_turns, fresh_calls, has_unsent_answers, proceed, run_tools
 
 
 class Command(Protocol):

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
-from ...protocol import ChatError
-from ...protocol import ChatSnapshot
-from ...protocol import ToolUIPart
+from ...protocol import ChatError, ChatSnapshot, ToolUIPart
 from ...protocol.internal import Messages
 from ..backoff import Pause
 from ..request import ChatRequest

@@ -6,23 +6,15 @@ reports of jobs (`reports.py`). It names the job that should run, and lists the 
 
 from typing import Any
 
-from ...protocol import ChatSnapshot
-from ...protocol import ToolOutputAvailableEvent
-from ...protocol import ToolOutputDeniedEvent
-from ...protocol import ToolOutputErrorEvent
-from ...protocol.internal import EVENT_TYPES
-from ...protocol.internal import Closed
-from ...protocol.internal import Messages
-from ...protocol.internal import Opened
-from ...protocol.internal import ReadStage
-from ...protocol.internal import ResponseReader
-from .chat_state import ChatDraft
-from .chat_state import ChatState
-from .chat_state import Effects
-from .chat_state import Settings
-from .chat_state import Step
-from .effects import CommandRefused
-from .effects import Notice
+from ...protocol import (
+    ChatSnapshot,
+    ToolOutputAvailableEvent,
+    ToolOutputDeniedEvent,
+    ToolOutputErrorEvent,
+)
+from ...protocol.internal import EVENT_TYPES, Closed, Messages, Opened, ReadStage, ResponseReader
+from .chat_state import ChatDraft, ChatState, Effects, Settings, Step
+from .effects import CommandRefused, Notice
 from .phases import Phase
 from .transitions import follow_reader
 

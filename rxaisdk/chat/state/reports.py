@@ -2,25 +2,12 @@
 
 from typing import NamedTuple
 
-from ...protocol import ChatError
-from ...protocol import ToolOutputAvailableEvent
-from ...protocol.internal import Closed
-from ...protocol.internal import ToolResult
-from ...protocol.internal import apply_rule
-from ...protocol.internal import put_first_result
+from ...protocol import ChatError, ToolOutputAvailableEvent
+from ...protocol.internal import Closed, ToolResult, apply_rule, put_first_result
 from .chat_state import ChatDraft
-from .effects import CallPredicate
-from .effects import Fetch
-from .effects import Notice
-from .effects import RequestSent
-from .effects import RunTools
-from .effects import ToolRan
+from .effects import CallPredicate, Fetch, Notice, RequestSent, RunTools, ToolRan
 from .phases import Move
-from .transitions import cancel_turn
-from .transitions import fail
-from .transitions import follow_reader
-from .transitions import notify_transport
-from .transitions import proceed
+from .transitions import cancel_turn, fail, follow_reader, notify_transport, proceed
 
 
 class Sending(NamedTuple):

@@ -2,25 +2,19 @@
 
 from typing import Any
 
-from ...protocol.internal import Messages
-from ...protocol.internal import Posted
-from ...protocol.internal import ResponseReader
-from ...protocol.internal import Resumed
-from ...protocol.internal import has_reply
-from ...protocol.internal import reply_of
-from ...protocol.internal import settle
-from ..backoff import Pause
-from ..backoff import next_attempt
-from ..request import ChatRequest
-from ..request import RequestContext
-from ..request import Trigger
-from .chat_state import ChatDraft
-from .chat_state import QueuedMessage
-from .chat_state import SendOptions
-from .effects import Fetch
-from .effects import Notice
-from .effects import TurnBegan
-from .effects import TurnId
+from ...protocol.internal import (
+    Messages,
+    Posted,
+    ResponseReader,
+    Resumed,
+    has_reply,
+    reply_of,
+    settle,
+)
+from ..backoff import Pause, next_attempt
+from ..request import ChatRequest, RequestContext, Trigger
+from .chat_state import ChatDraft, QueuedMessage, SendOptions
+from .effects import Fetch, Notice, TurnBegan, TurnId
 from .phases import Move
 
 

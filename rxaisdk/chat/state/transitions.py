@@ -3,41 +3,37 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...protocol import ChatError
-from ...protocol import ChatLimitError
-from ...protocol import ChatSnapshot
-from ...protocol import ChatStatus
-from ...protocol import ToolUIPart
-from ...protocol.internal import Place
-from ...protocol.internal import ReadStage
-from ...protocol.internal import awaits_approval
-from ...protocol.internal import client_calls
-from ...protocol.internal import ended
-from ...protocol.internal import has_reply
-from ...protocol.internal import is_answered
-from ...protocol.internal import may_run
-from ...protocol.internal import open_calls
-from ...protocol.internal import stopped
-from ...protocol.internal import submitted
-from ...protocol.internal import with_head
+from ...protocol import ChatError, ChatLimitError, ChatSnapshot, ChatStatus, ToolUIPart
+from ...protocol.internal import (
+    Place,
+    ReadStage,
+    awaits_approval,
+    client_calls,
+    ended,
+    has_reply,
+    is_answered,
+    may_run,
+    open_calls,
+    stopped,
+    submitted,
+    with_head,
+)
 from ..transport import Interruption
 from .chat_state import ChatDraft
-from .effects import CallPredicate
-from .effects import Fetch
-from .effects import Finished
-from .effects import FollowUp
-from .effects import Interrupted
-from .effects import Notice
-from .effects import Rested
-from .effects import RunTools
-from .effects import TurnEnded
-from .effects import TurnId
-from .phases import IN_TURN
-from .phases import Move
-from .phases import Phase
-from .requests import post_continuation
-from .requests import post_next
-from .requests import try_again
+from .effects import (
+    CallPredicate,
+    Fetch,
+    Finished,
+    FollowUp,
+    Interrupted,
+    Notice,
+    Rested,
+    RunTools,
+    TurnEnded,
+    TurnId,
+)
+from .phases import IN_TURN, Move, Phase
+from .requests import post_continuation, post_next, try_again
 
 
 def follow_reader(chat: ChatDraft) -> None:

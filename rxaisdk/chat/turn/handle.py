@@ -14,14 +14,10 @@ from ...operators import TurnMetrics
 from ...operators.deltas import turn_text
 from ...operators.iterate import iterate
 from ...operators.stage import join
-from ...protocol import ChatSnapshot
-from ...protocol import DataEvent
-from ...protocol import UIMessage
-from ...protocol import UIStreamEvent
+from ...protocol import ChatSnapshot, DataEvent, UIMessage, UIStreamEvent
 from ..pipeline import ChatPipeline
 from ..subject import IsolatedSubject
-from .tracker import MakeCommand
-from .tracker import TurnTracker
+from .tracker import MakeCommand, TurnTracker
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

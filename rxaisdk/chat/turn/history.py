@@ -7,14 +7,14 @@ from typing import Any
 
 from ...operators import TurnMetrics
 from ...operators.metrics import Stopwatch
-from ...protocol import ChatSnapshot
-from ...protocol import ReasoningDeltaEvent
-from ...protocol import TextDeltaEvent
-from ...protocol import UIStreamEvent
-from ...protocol import apply_event
-from ...protocol.internal import MergeMetadata
-from ...protocol.internal import fast_evolve
-from ...protocol.internal import reply_of
+from ...protocol import (
+    ChatSnapshot,
+    ReasoningDeltaEvent,
+    TextDeltaEvent,
+    UIStreamEvent,
+    apply_event,
+)
+from ...protocol.internal import MergeMetadata, fast_evolve, reply_of
 from ..state.effects import RequestSent
 
 _TOKENS = TextDeltaEvent, ReasoningDeltaEvent

@@ -8,25 +8,13 @@ from typing import Any
 from reactivex import abc
 
 from ...operators import TurnMetrics
-from ...operators.stage import Sink
-from ...operators.stage import join
-from ...protocol import ChatSnapshot
-from ...protocol import UIMessage
-from ...protocol import UIStreamEvent
-from ...protocol.internal import has_reply
-from ...protocol.internal import looks_different
-from ...protocol.internal import reply_of
-from ...protocol.internal import unanswered
+from ...operators.stage import Sink, join
+from ...protocol import ChatSnapshot, UIMessage, UIStreamEvent
+from ...protocol.internal import has_reply, looks_different, reply_of, unanswered
 from ..pipeline import ChatPipeline
 from ..state.chat_state import Step
-from ..state.commands import Abandon
-from ..state.commands import Command
-from ..state.commands import Send
-from ..state.effects import RequestSent
-from ..state.effects import ToolRan
-from ..state.effects import TurnBegan
-from ..state.effects import TurnEnded
-from ..state.effects import TurnId
+from ..state.commands import Abandon, Command, Send
+from ..state.effects import RequestSent, ToolRan, TurnBegan, TurnEnded, TurnId
 from ..subject import IsolatedSubject
 from .history import TurnHistory
 

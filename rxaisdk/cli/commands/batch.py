@@ -10,30 +10,18 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from ..._util.text import excerpt
-from ...batch import BatchResult
-from ...batch import run_batch
+from ...batch import BatchResult, run_batch
 from ...batch.run import DEFAULT_CONCURRENCY
-from ...chat import ChatRequest
-from ...chat import ChatResponse
-from ...chat import ChatTransport
-from ...chat import Retry
-from ...chat import TransportWrapper
+from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry, TransportWrapper
 from ...chat.transport import CallNext
 from ..files.prompts import PromptFile
-from ..files.result_lines import Entry
-from ..files.result_lines import line_of
+from ..files.result_lines import Entry, line_of
 from ..files.results import ResultFile
 from ..inputs import UsageError
 from ..outputs import note
-from ..route import Route
-from ..route import add_route_arguments
-from ..route import after_url
-from ..route import given_id
-from ..route import open_route
-from ..terminal.batch_report import BatchStats
-from ..terminal.batch_report import print_report
-from ..terminal.console import Terminal
-from ..terminal.console import print_json
+from ..route import Route, add_route_arguments, after_url, given_id, open_route
+from ..terminal.batch_report import BatchStats, print_report
+from ..terminal.console import Terminal, print_json
 from ..terminal.session import add_approve_argument
 
 EXITS_1 = "if a prompt fails"

@@ -9,24 +9,12 @@ from functools import partial
 
 from ...blocking import BlockingChat
 from ...protocol import ChatSnapshot
-from ..files.recordings import add_record_arguments
-from ..files.recordings import recorded
-from ..files.transcripts import TranscriptFile
-from ..files.transcripts import add_messages_argument
-from ..inputs import UsageError
-from ..inputs import read_text
-from ..route import Route
-from ..route import add_id_argument
-from ..route import add_route_arguments
-from ..route import after_url
-from ..route import given_id
-from ..route import open_route
-from ..terminal.console import Terminal
-from ..terminal.console import print_error
-from ..terminal.console import print_json
-from ..terminal.session import Session
-from ..terminal.session import add_approve_argument
-from ..terminal.session import ask
+from ..files.recordings import add_record_arguments, recorded
+from ..files.transcripts import TranscriptFile, add_messages_argument
+from ..inputs import UsageError, read_text
+from ..route import Route, add_id_argument, add_route_arguments, after_url, given_id, open_route
+from ..terminal.console import Terminal, print_error, print_json
+from ..terminal.session import Session, add_approve_argument, ask
 
 EXITS_1 = "if a turn fails"
 EXAMPLES = [

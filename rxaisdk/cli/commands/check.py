@@ -3,18 +3,11 @@
 import asyncio
 from argparse import ArgumentParser, Namespace
 
-from ...testing import CheckReport
-from ...testing import check_stream
-from ...testing import check_transport
-from ..files.recordings import add_load_arguments
-from ..files.recordings import load
+from ...testing import CheckReport, check_stream, check_transport
+from ..files.recordings import add_load_arguments, load
 from ..inputs import UsageError
-from ..route import add_id_argument
-from ..route import add_route_arguments
-from ..route import is_url
-from ..route import open_route
-from ..terminal.console import Terminal
-from ..terminal.console import print_json
+from ..route import add_id_argument, add_route_arguments, is_url, open_route
+from ..terminal.console import Terminal, print_json
 
 EXITS_1 = "if there are errors"
 EXAMPLES = [

@@ -5,15 +5,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ...blocking import BlockingChat
-from ...blocking import in_background
+from ...blocking import BlockingChat, in_background
 from ...chat import ChatTransport
-from ..files.recordings import add_record_arguments
-from ..files.recordings import recorded
+from ..files.recordings import add_record_arguments, recorded
 from ..inputs import speed
 from ..terminal.console import Terminal
-from ..terminal.session import Session
-from ..terminal.session import add_approve_argument
+from ..terminal.session import Session, add_approve_argument
 
 EXITS_1 = "if the turn fails"
 EXAMPLES = ["demo --approve --record demo.jsonl"]

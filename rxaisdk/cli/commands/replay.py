@@ -12,15 +12,10 @@ from ...protocol.internal import dumps
 from ...recording import Exchange
 from ...recording.exchange import group_by_chat
 from ...recording.pacing import paced_steps
-from ...recording.playback import PlaybackStep
-from ...recording.playback import play
-from ..files.recordings import add_load_arguments
-from ..files.recordings import load
-from ..inputs import UsageError
-from ..inputs import name_of
-from ..inputs import speed
-from ..terminal.console import Terminal
-from ..terminal.console import print_error
+from ...recording.playback import PlaybackStep, play
+from ..files.recordings import add_load_arguments, load
+from ..inputs import UsageError, name_of, speed
+from ..terminal.console import Terminal, print_error
 from ..terminal.view import TurnView
 
 EXITS_1 = "if it ends in a failure"

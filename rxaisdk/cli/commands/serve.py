@@ -9,17 +9,10 @@ from contextlib import AsyncExitStack, suppress
 from ...chat import ChatTransport
 from ...relay import serve
 from ..auditing import AuditingTransport
-from ..files.recordings import add_load_arguments
-from ..files.recordings import add_record_arguments
-from ..files.recordings import load
-from ..files.recordings import recorded
-from ..inputs import UsageError
-from ..inputs import name_of
-from ..inputs import speed
+from ..files.recordings import add_load_arguments, add_record_arguments, load, recorded
+from ..inputs import UsageError, name_of, speed
 from ..recorded_route import RecordedRoute
-from ..route import add_route_arguments
-from ..route import is_url
-from ..route import open_route
+from ..route import add_route_arguments, is_url, open_route
 from ..terminal.console import Terminal
 
 EXITS_1 = "if useChat would reject a stream that it has served"

@@ -15,15 +15,9 @@ from ..._util.jsonl import numbered_lines
 from ..._util.text import excerpt
 from ...batch.prompts import questions_of
 from ...protocol import ChatError
-from ...protocol.internal import dumps
-from ...protocol.internal import loads
-from ..inputs import MAX_TEXT_BYTES
-from ..inputs import UsageError
-from ..inputs import name_of
-from ..inputs import reading
-from .result_lines import OWN_KEYS
-from .result_lines import Entry
-from .result_lines import fingerprint
+from ...protocol.internal import dumps, loads
+from ..inputs import MAX_TEXT_BYTES, UsageError, name_of, reading
+from .result_lines import OWN_KEYS, Entry, fingerprint
 
 _JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
 _TABLE_SUFFIXES = ".csv", ".tsv", ".xlsx", ".parquet"

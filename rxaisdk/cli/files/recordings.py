@@ -5,14 +5,10 @@ from argparse import ArgumentParser, Namespace
 
 from ..._util.text import excerpt
 from ...chat import ChatTransport
-from ...recording import Recording
-from ...recording import RecordingError
-from ...recording import RecordingTransport
+from ...recording import Recording, RecordingError, RecordingTransport
 from ...recording.exchange import group_by_chat
 from ...recording.formats.source import MAX_BYTES
-from ..inputs import UsageError
-from ..inputs import name_of
-from ..inputs import reading
+from ..inputs import UsageError, name_of, reading
 from ..outputs import note
 from .transcripts import add_messages_argument
 from .writing import writing

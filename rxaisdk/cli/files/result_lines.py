@@ -5,10 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from ...batch import BatchResult
-from ...batch.table import TIMES
-from ...batch.table import row_of
-from ...protocol import ChatError
-from ...protocol import ChatHttpError
+from ...batch.table import TIMES, row_of
+from ...protocol import ChatError, ChatHttpError
 from ...protocol.internal import dumps
 
 FORMAT = 1

@@ -6,22 +6,13 @@ from array import array
 from collections.abc import Iterator
 from io import FileIO
 
-from ..._util.jsonl import append_line
-from ..._util.jsonl import make_private
-from ..._util.jsonl import numbered_lines
-from ..._util.jsonl import open_private
+from ..._util.jsonl import append_line, make_private, numbered_lines, open_private
 from ...protocol.internal import dumps
-from ..inputs import UsageError
-from ..inputs import name_of
+from ..inputs import UsageError, name_of
 from ..outputs import note
 from .prompts import PromptFile
-from .result_lines import Line
-from .result_lines import fingerprint
-from .result_lines import is_torn
-from .result_lines import read_line
-from .writing import regular_file
-from .writing import replacing
-from .writing import writing
+from .result_lines import Line, fingerprint, is_torn, read_line
+from .writing import regular_file, replacing, writing
 
 _NONE = -1
 _LONGEST_LINE = 2**30

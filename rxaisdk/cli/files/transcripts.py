@@ -8,17 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ...protocol import ChatError
-from ...protocol import UIMessage
-from ...protocol import dump_messages
-from ...protocol import load_messages
+from ...protocol import ChatError, UIMessage, dump_messages, load_messages
 from ...protocol.internal import dumps
-from ..inputs import UsageError
-from ..inputs import name_of
-from ..inputs import read_bytes
-from .writing import regular_file
-from .writing import replacing
-from .writing import writing
+from ..inputs import UsageError, name_of, read_bytes
+from .writing import regular_file, replacing, writing
 
 MAX_TRANSCRIPT_BYTES = 256 * 2**20
 

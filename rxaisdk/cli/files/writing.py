@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ..inputs import UsageError
-from ..inputs import name_of
+from ..inputs import UsageError, name_of
 
 
 @contextmanager

@@ -11,12 +11,10 @@ from reactivex import Observable
 from ..._util.text import excerpt
 from ...blocking import BlockingChat
 from ...chat import ApprovalDecision
-from ...protocol import ChatSnapshot
-from ...protocol import PendingApproval
+from ...protocol import ChatSnapshot, PendingApproval
 from ...protocol.internal import open_calls
 from ..outputs import note
-from .console import Terminal
-from .console import print_error
+from .console import Terminal, print_error
 from .view import TurnView
 
 RunTurn = Callable[[], ChatSnapshot]

@@ -15,33 +15,28 @@ from rich.live import Live
 
 from ..._util.text import excerpt
 from ...operators import throttle
-from ...protocol import ChatSnapshot
-from ...protocol import DataEvent
-from ...protocol import FileUIPart
-from ...protocol import ReasoningUIPart
-from ...protocol import ResetStepEvent
-from ...protocol import SourceDocumentUIPart
-from ...protocol import SourceUrlUIPart
-from ...protocol import SteeringMessageUIPart
-from ...protocol import TextUIPart
-from ...protocol import ToolState
-from ...protocol import ToolUIPart
-from ...protocol import UIMessage
-from ...protocol import UIPart
-from ...protocol import UIStreamEvent
-from ...protocol.internal import last_message_of
-from ...protocol.internal import message_count
-from ...protocol.internal import new_parts
+from ...protocol import (
+    ChatSnapshot,
+    DataEvent,
+    FileUIPart,
+    ReasoningUIPart,
+    ResetStepEvent,
+    SourceDocumentUIPart,
+    SourceUrlUIPart,
+    SteeringMessageUIPart,
+    TextUIPart,
+    ToolState,
+    ToolUIPart,
+    UIMessage,
+    UIPart,
+    UIStreamEvent,
+)
+from ...protocol.internal import last_message_of, message_count, new_parts
 from ...view import progress
-from ...view.growing import Settling
-from ...view.growing import block_tokens
+from ...view.growing import Settling, block_tokens
 from ...view.labels import brief
 from ...view.parts import label_in_turn
-from .console import SafeMarkdown
-from .console import Terminal
-from .console import last_lines
-from .console import print_error
-from .console import styled
+from .console import SafeMarkdown, Terminal, last_lines, print_error, styled
 
 _STYLES = {"done": "green", "approved": "green", "failed": "red", "denied": "red"}
 _BAR_WIDTH = 20

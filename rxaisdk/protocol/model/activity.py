@@ -1,9 +1,7 @@
 """What a view needs to know of a snapshot, at a cost that does not grow with the history."""
 
 from .messages import UIMessage
-from .snapshot import ChatSnapshot
-from .snapshot import has_reply
-from .snapshot import reply_of
+from .snapshot import ChatSnapshot, has_reply, reply_of
 
 
 def first_open_part(snapshot: ChatSnapshot) -> int:

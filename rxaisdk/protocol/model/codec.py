@@ -15,17 +15,10 @@ import cattrs
 
 from ..._util.text import excerpt
 from .errors import ChatProtocolError
-from .json_values import copy_json
-from .json_values import freeze
+from .json_values import copy_json, freeze
 from .tolerance import tolerate
 from .user_types import exactly
-from .value import NO_EXTRA
-from .value import Value
-from .value import holds_json
-from .value import new
-from .value import set_state
-from .value import value
-from .value import without_none
+from .value import NO_EXTRA, Value, holds_json, new, set_state, value, without_none
 
 W = TypeVar("W", bound="WireValue")
 

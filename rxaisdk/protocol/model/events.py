@@ -6,16 +6,9 @@ from typing import Any, ClassVar, Literal, get_args
 
 import attrs
 
-from .codec import KEEPS_NULL
-from .codec import OFF_WIRE
-from .codec import ProviderMetadata
-from .codec import WireValue
-from .parts import Citation
-from .parts import NamedData
-from .parts import RunningToolResult
-from .parts import UIPart
-from .value import copied_on_read
-from .value import value
+from .codec import KEEPS_NULL, OFF_WIRE, ProviderMetadata, WireValue
+from .parts import Citation, NamedData, RunningToolResult, UIPart
+from .value import copied_on_read, value
 
 FinishReason = Literal[
     "stop", "length", "content-filter", "tool-calls", "error", "interrupted", "other"

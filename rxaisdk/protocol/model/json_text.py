@@ -8,8 +8,7 @@ from typing import Any
 
 import jiter
 
-from .errors import ChatLimitError
-from .errors import TooDeepError
+from .errors import ChatLimitError, TooDeepError
 from .limits import DEFAULT_LIMITS
 from .tolerance import tolerate
 

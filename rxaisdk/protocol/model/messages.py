@@ -5,18 +5,18 @@ from typing import Any, Literal, TypeVar
 
 import attrs
 
-from .codec import WireValue
-from .codec import converter
-from .codec import invalid
+from .codec import WireValue, converter, invalid
 from .errors import ChatLimitError
 from .json_values import copy_json
-from .parts import DataUIPart
-from .parts import FileUIPart
-from .parts import ReasoningUIPart
-from .parts import StepStartUIPart
-from .parts import TextUIPart
-from .parts import ToolUIPart
-from .parts import UIPart
+from .parts import (
+    DataUIPart,
+    FileUIPart,
+    ReasoningUIPart,
+    StepStartUIPart,
+    TextUIPart,
+    ToolUIPart,
+    UIPart,
+)
 from .user_types import structure
 from .value import value
 

@@ -10,22 +10,12 @@ from urllib.parse import unquote_to_bytes
 import attrs
 
 from ..._util.text import well_formed
-from .codec import KEEPS_NULL
-from .codec import OFF_WIRE
-from .codec import FieldError
-from .codec import ProviderMetadata
-from .codec import WireValue
-from .codec import converter
-from .codec import reader
+from .codec import KEEPS_NULL, OFF_WIRE, FieldError, ProviderMetadata, WireValue, converter, reader
 from .json_text import loads_partial
-from .json_values import copy_json
-from .json_values import freeze
+from .json_values import copy_json, freeze
 from .media_types import guess_media_type
-from .user_types import exactly
-from .user_types import structure
-from .value import copied_on_read
-from .value import fast_evolve
-from .value import value
+from .user_types import exactly, structure
+from .value import copied_on_read, fast_evolve, value
 
 T = TypeVar("T")
 

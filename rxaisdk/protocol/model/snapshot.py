@@ -4,26 +4,12 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
-from .errors import AiStreamError
-from .errors import ChatError
-from .messages import UIMessage
-from .messages import as_messages
-from .messages import breaks_off
-from .parts import ToolState
-from .parts import ToolUIPart
-from .parts import UIPart
+from .errors import AiStreamError, ChatError
+from .messages import UIMessage, as_messages, breaks_off
+from .parts import ToolState, ToolUIPart, UIPart
 from .streaming import Revision
-from .value import Value
-from .value import build
-from .value import copied_on_read
-from .value import new
-from .value import value
-from .versions import NO_FORKS
-from .versions import Fork
-from .versions import Forks
-from .versions import forks_of
-from .versions import resolve_position
-from .versions import with_forks
+from .value import Value, build, copied_on_read, new, value
+from .versions import NO_FORKS, Fork, Forks, forks_of, resolve_position, with_forks
 
 
 class ChatStatus(StrEnum):

@@ -7,18 +7,10 @@ when the text is read. The reducer's own copy of such a part has no count, and s
 
 from typing import Any
 
-from ..._util.text import rejoin
-from ..._util.text import well_formed
+from ..._util.text import rejoin, well_formed
 from .messages import UIMessage
-from .parts import ReasoningUIPart
-from .parts import TextUIPart
-from .parts import ToolUIPart
-from .parts import UIPart
-from .value import V
-from .value import build
-from .value import fast_evolve
-from .value import new
-from .value import set_state
+from .parts import ReasoningUIPart, TextUIPart, ToolUIPart, UIPart
+from .value import V, build, fast_evolve, new, set_state
 
 HEAD = -1
 """In place of a part's index: the edit is to the message's own fields."""

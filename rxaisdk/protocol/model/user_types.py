@@ -15,18 +15,19 @@ import cattrs
 from cattrs.cols import mapping_structure_factory
 
 from ..._util.text import excerpt
-from .annotations import bare
-from .annotations import class_of
-from .annotations import field_names
-from .annotations import field_types
-from .annotations import is_literal
-from .annotations import is_model
-from .annotations import is_union
-from .annotations import name_of
-from .annotations import walk
+from .annotations import (
+    bare,
+    class_of,
+    field_names,
+    field_types,
+    is_literal,
+    is_model,
+    is_union,
+    name_of,
+    walk,
+)
 from .errors import ChatValueError
-from .string_forms import STRING_FORMS
-from .string_forms import string_form
+from .string_forms import STRING_FORMS, string_form
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Union, get_args, get_o
 
 import attrs
 
-from .json_values import FrozenDict
-from .json_values import copy_json
-from .json_values import freeze
+from .json_values import FrozenDict, copy_json, freeze
 
 V = TypeVar("V", bound="Value")
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .messages import UIMessage
-from .messages import as_messages
+from .messages import UIMessage, as_messages
 from .value import deep_freeze
 
 Forks = Mapping[int, "Fork"]

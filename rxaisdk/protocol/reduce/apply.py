@@ -4,34 +4,26 @@ from collections.abc import Callable, Sized
 from typing import Any
 
 from ..._util.text import excerpt
-from ..model.errors import AiStreamError
-from ..model.errors import ChatError
-from ..model.events import AbortEvent
-from ..model.events import DoneEvent
-from ..model.events import ErrorEvent
-from ..model.events import FinishEvent
-from ..model.events import MessageMetadataEvent
-from ..model.events import ResetStepEvent
-from ..model.events import StartEvent
-from ..model.events import StartStepEvent
-from ..model.events import UIStreamEvent
-from ..model.events import UnknownStreamEvent
-from ..model.json_values import copy_json
-from ..model.json_values import deep_merge
-from ..model.json_values import freeze
-from ..model.json_values import same_json
+from ..model.errors import AiStreamError, ChatError
+from ..model.events import (
+    AbortEvent,
+    DoneEvent,
+    ErrorEvent,
+    FinishEvent,
+    MessageMetadataEvent,
+    ResetStepEvent,
+    StartEvent,
+    StartStepEvent,
+    UIStreamEvent,
+    UnknownStreamEvent,
+)
+from ..model.json_values import copy_json, deep_merge, freeze, same_json
 from ..model.parts import ToolState
-from ..model.snapshot import ChatSnapshot
-from ..model.snapshot import ChatStatus
-from ..model.snapshot import assemble
-from ..model.snapshot import with_head
-from ..model.snapshot import with_progress
+from ..model.snapshot import ChatSnapshot, ChatStatus, assemble, with_head, with_progress
 from ..model.streaming import Revision
 from ..model.tolerance import tolerate
 from . import part_rules
-from .draft import PART_RULES
-from .draft import Draft
-from .draft import RuleTable
+from .draft import PART_RULES, Draft, RuleTable
 from .tool_rules import UnknownCallError
 
 MergeMetadata = Callable[[Any, Any], Any]

@@ -1,28 +1,19 @@
 """The client's side of tool calls: which are its to answer, and the edits that it makes."""
 
-from ..model.events import ToolApprovalRequestEvent
-from ..model.events import ToolApprovalResponseEvent
-from ..model.events import ToolOutputAvailableEvent
-from ..model.events import ToolOutputErrorEvent
+from ..model.events import (
+    ToolApprovalRequestEvent,
+    ToolApprovalResponseEvent,
+    ToolOutputAvailableEvent,
+    ToolOutputErrorEvent,
+)
 from ..model.json_values import FrozenDict
 from ..model.messages import UIMessage
-from ..model.parts import StepStartUIPart
-from ..model.parts import ToolState
-from ..model.parts import ToolUIPart
-from ..model.parts import UIPart
-from ..model.snapshot import ChatSnapshot
-from ..model.snapshot import current_places
-from ..model.snapshot import is_asking
+from ..model.parts import StepStartUIPart, ToolState, ToolUIPart, UIPart
+from ..model.snapshot import ChatSnapshot, current_places, is_asking
 from ..model.value import fast_evolve
-from .apply import apply_rule
-from .apply import draft_of
-from .draft import PART_RULES
-from .draft import Draft
-from .tool_rules import answer_approval
-from .tool_rules import find_approval
-from .tool_rules import find_call
-from .tool_rules import moved
-from .tool_rules import request_approval
+from .apply import apply_rule, draft_of
+from .draft import PART_RULES, Draft
+from .tool_rules import answer_approval, find_approval, find_call, moved, request_approval
 
 Messages = tuple[UIMessage, ...]
 ToolResult = ToolOutputAvailableEvent | ToolOutputErrorEvent

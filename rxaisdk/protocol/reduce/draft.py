@@ -7,16 +7,17 @@ makes. To go on from an older snapshot, a new draft is built from that one's mes
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
-from ..model.parts import DataUIPart
-from ..model.parts import ReasoningUIPart
-from ..model.parts import StepStartUIPart
-from ..model.parts import TextUIPart
-from ..model.parts import ToolState
-from ..model.parts import ToolUIPart
-from ..model.parts import UIPart
+from ..model.parts import (
+    DataUIPart,
+    ReasoningUIPart,
+    StepStartUIPart,
+    TextUIPart,
+    ToolState,
+    ToolUIPart,
+    UIPart,
+)
 from ..model.snapshot import is_asking
-from ..model.streaming import HEAD
-from ..model.streaming import Revision
+from ..model.streaming import HEAD, Revision
 from ..model.value import fast_evolve
 
 R = TypeVar("R", bound=Callable[..., Any])

@@ -4,31 +4,25 @@ import bisect
 from typing import Any
 
 from ..._util.text import excerpt
-from ..model.events import AppendPartEvent
-from ..model.events import DataEvent
-from ..model.events import FinishStepEvent
-from ..model.events import ReasoningDeltaEvent
-from ..model.events import ReasoningEndEvent
-from ..model.events import ReasoningStartEvent
-from ..model.events import ResetStepEvent
-from ..model.events import StartStepEvent
-from ..model.events import TextDeltaEvent
-from ..model.events import TextEndEvent
-from ..model.events import TextStartEvent
-from ..model.json_values import freeze
-from ..model.json_values import same_json
-from ..model.parts import DataUIPart
-from ..model.parts import ReasoningUIPart
-from ..model.parts import StepStartUIPart
-from ..model.parts import TextUIPart
-from ..model.streaming import finalized
-from ..model.streaming import streaming
+from ..model.events import (
+    AppendPartEvent,
+    DataEvent,
+    FinishStepEvent,
+    ReasoningDeltaEvent,
+    ReasoningEndEvent,
+    ReasoningStartEvent,
+    ResetStepEvent,
+    StartStepEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    TextStartEvent,
+)
+from ..model.json_values import freeze, same_json
+from ..model.parts import DataUIPart, ReasoningUIPart, StepStartUIPart, TextUIPart
+from ..model.streaming import finalized, streaming
 from ..model.tolerance import tolerate
-from ..model.value import NO_EXTRA
-from ..model.value import build
-from ..model.value import fast_evolve
-from .draft import PART_RULES
-from .draft import Draft
+from ..model.value import NO_EXTRA, build, fast_evolve
+from .draft import PART_RULES, Draft
 
 _PART_OF: dict[type, Any] = {
     **dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextUIPart),

@@ -2,31 +2,26 @@
 
 from typing import Any
 
-from ..._util.text import excerpt
-from ..._util.text import well_formed
+from ..._util.text import excerpt, well_formed
 from ..model.errors import ChatProtocolError
-from ..model.events import ToolApprovalRequestEvent
-from ..model.events import ToolApprovalResponseEvent
-from ..model.events import ToolCallEvent
-from ..model.events import ToolInputAvailableEvent
-from ..model.events import ToolInputDeltaEvent
-from ..model.events import ToolInputErrorEvent
-from ..model.events import ToolInputStartEvent
-from ..model.events import ToolOutputAvailableEvent
-from ..model.events import ToolOutputDeniedEvent
-from ..model.events import ToolOutputErrorEvent
+from ..model.events import (
+    ToolApprovalRequestEvent,
+    ToolApprovalResponseEvent,
+    ToolCallEvent,
+    ToolInputAvailableEvent,
+    ToolInputDeltaEvent,
+    ToolInputErrorEvent,
+    ToolInputStartEvent,
+    ToolOutputAvailableEvent,
+    ToolOutputDeniedEvent,
+    ToolOutputErrorEvent,
+)
 from ..model.json_values import freeze
-from ..model.parts import ToolApproval
-from ..model.parts import ToolState
-from ..model.parts import ToolUIPart
-from ..model.streaming import finalized
-from ..model.streaming import streaming
+from ..model.parts import ToolApproval, ToolState, ToolUIPart
+from ..model.streaming import finalized, streaming
 from ..model.tolerance import tolerate
-from ..model.value import NO_EXTRA
-from ..model.value import build
-from ..model.value import fast_evolve
-from .draft import PART_RULES
-from .draft import Draft
+from ..model.value import NO_EXTRA, build, fast_evolve
+from .draft import PART_RULES, Draft
 
 _InputEvent = ToolInputStartEvent | ToolInputAvailableEvent | ToolInputErrorEvent
 _STREAMING = ToolState.INPUT_STREAMING

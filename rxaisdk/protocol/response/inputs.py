@@ -6,8 +6,7 @@ from typing import NamedTuple
 from ..model.errors import ChatError
 from ..model.events import UIStreamEvent
 from ..model.json_values import deep_merge
-from ..model.limits import DEFAULT_LIMITS
-from ..model.limits import Limits
+from ..model.limits import DEFAULT_LIMITS, Limits
 from ..model.messages import UIMessage
 from ..reduce.apply import MergeMetadata
 

@@ -2,26 +2,15 @@
 
 from collections.abc import Iterable
 
-from ..model.errors import ChatConnectionError
-from ..model.errors import ChatError
+from ..model.errors import ChatConnectionError, ChatError
 from ..model.json_values import deep_merge
-from ..model.limits import DEFAULT_LIMITS
-from ..model.limits import Limits
-from ..model.messages import UIMessage
-from ..model.messages import as_messages
-from ..model.snapshot import ChatSnapshot
-from ..model.snapshot import reply_of
+from ..model.limits import DEFAULT_LIMITS, Limits
+from ..model.messages import UIMessage, as_messages
+from ..model.snapshot import ChatSnapshot, reply_of
 from ..reduce.apply import MergeMetadata
-from ..wire.sse import EventParser
-from ..wire.sse import Item
-from ..wire.sse import LineSplitter
-from ..wire.sse import as_reads
-from .inputs import Closed
-from .inputs import Input
-from .inputs import Posted
-from .inputs import ReadOptions
-from .reader import ResponseReader
-from .reader import open_reader
+from ..wire.sse import EventParser, Item, LineSplitter, as_reads
+from .inputs import Closed, Input, Posted, ReadOptions
+from .reader import ResponseReader, open_reader
 from .state import ReadStage
 
 

@@ -6,14 +6,10 @@ Posted or Resumed ─► Opened ─► event, event, ... ─► Closed
 
 from ..model.events import DoneEvent
 from ..model.messages import UIMessage
-from ..model.snapshot import ChatSnapshot
-from ..model.snapshot import ChatStatus
+from ..model.snapshot import ChatSnapshot, ChatStatus
 from ..model.value import new
 from ..reduce.tool_rules import UnknownCallError
-from .inputs import Input
-from .inputs import Opened
-from .inputs import Posted
-from .inputs import ReadOptions
+from .inputs import Input, Opened, Posted, ReadOptions
 from .resume.delivered import LOG_ENTRY
 from .resume.resumption import NewEvents
 from .state import ReadState

@@ -8,45 +8,40 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ..._util.text import excerpt
-from ..model.errors import DISCONNECTS
-from ..model.errors import ChatError
-from ..model.errors import ChatHttpError
-from ..model.errors import ChatProtocolError
-from ..model.errors import TruncatedStreamError
-from ..model.events import EVENT_TYPES
-from ..model.events import DoneEvent
-from ..model.events import ErrorEvent
-from ..model.events import StartEvent
-from ..model.events import StartStepEvent
-from ..model.events import UIStreamEvent
+from ..model.errors import (
+    DISCONNECTS,
+    ChatError,
+    ChatHttpError,
+    ChatProtocolError,
+    TruncatedStreamError,
+)
+from ..model.events import (
+    EVENT_TYPES,
+    DoneEvent,
+    ErrorEvent,
+    StartEvent,
+    StartStepEvent,
+    UIStreamEvent,
+)
 from ..model.messages import UIMessage
-from ..model.snapshot import ChatSnapshot
-from ..model.snapshot import has_reply
-from ..model.snapshot import reply_of
-from ..model.snapshot import with_head
-from ..model.snapshot import with_messages
-from ..model.snapshot import with_progress
+from ..model.snapshot import (
+    ChatSnapshot,
+    has_reply,
+    reply_of,
+    with_head,
+    with_messages,
+    with_progress,
+)
 from ..model.tolerance import tolerate
 from ..model.value import NO_EXTRA
-from ..reduce.apply import apply_event
-from ..reduce.apply import ended
-from ..reduce.apply import submitted
-from ..reduce.apply import unfinished_parts
+from ..reduce.apply import apply_event, ended, submitted, unfinished_parts
 from ..reduce.calls import infer_approvals
 from ..reduce.draft import PART_RULES
 from ..reduce.tool_rules import UnknownCallError
-from ..wire.http_head import header_faults
-from ..wire.http_head import http_error
-from ..wire.http_head import is_success
-from .inputs import Input
-from .inputs import Opened
-from .inputs import Posted
-from .inputs import ReadOptions
-from .inputs import Resumed
-from .resume.delivered import DeliveredEvents
-from .resume.delivered import DeliveryLog
-from .resume.resumption import NewEvents
-from .resume.resumption import Resumption
+from ..wire.http_head import header_faults, http_error, is_success
+from .inputs import Input, Opened, Posted, ReadOptions, Resumed
+from .resume.delivered import DeliveredEvents, DeliveryLog
+from .resume.resumption import NewEvents, Resumption
 from .resume.stale import StaleStreamError
 
 _MOST_ENTRIES_KEPT = 64  # A chat at rest keeps a short log as it is, and a summary of a long one.

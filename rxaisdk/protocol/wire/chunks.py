@@ -6,11 +6,7 @@ from typing import Any, get_args
 
 from ..._util.text import excerpt
 from ..model.codec import reader
-from ..model.events import AppendPartEvent
-from ..model.events import DataEvent
-from ..model.events import DoneEvent
-from ..model.events import UIStreamEvent
-from ..model.events import UnknownStreamEvent
+from ..model.events import AppendPartEvent, DataEvent, DoneEvent, UIStreamEvent, UnknownStreamEvent
 from ..model.json_values import freeze
 from ..model.parts import read_part
 from ..model.tolerance import tolerate

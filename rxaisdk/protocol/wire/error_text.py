@@ -3,8 +3,7 @@
 import re
 
 from ..._util.text import excerpt
-from ..model.errors import ChatConnectionError
-from ..model.errors import ChatError
+from ..model.errors import ChatConnectionError, ChatError
 
 _REDIRECT = re.compile(r"(?<=redirect to )\S*[^\s.,:;)]|(?<=redirect to )\S")
 _ADDRESS = re.compile(

@@ -8,8 +8,7 @@ from datetime import UTC
 from http import HTTPStatus
 
 from ..._util.text import excerpt
-from ..model.errors import ChatHttpError
-from ..model.errors import ChatProtocolError
+from ..model.errors import ChatHttpError, ChatProtocolError
 from .error_text import without_url_secrets
 
 EVENT_STREAM = "text/event-stream"

@@ -7,15 +7,9 @@ from typing import Any
 from jiter import from_json
 
 from ..._util.text import excerpt
-from ..model.codec import WireValue
-from ..model.codec import invalid
-from ..model.errors import ChatError
-from ..model.errors import ChatLimitError
-from ..model.errors import ChatProtocolError
-from ..model.errors import TruncatedStreamError
-from ..model.events import DoneEvent
-from ..model.events import ResponseInfo
-from ..model.events import UIStreamEvent
+from ..model.codec import WireValue, invalid
+from ..model.errors import ChatError, ChatLimitError, ChatProtocolError, TruncatedStreamError
+from ..model.events import DoneEvent, ResponseInfo, UIStreamEvent
 from ..model.json_text import loads
 from ..model.json_values import dumps
 from ..model.limits import Limits
@@ -23,10 +17,7 @@ from ..model.snapshot import ChatSnapshot
 from ..model.tolerance import tolerate
 from ..model.value import build
 from .chunks import EVENT_READERS
-from .other_formats import foreign_chunk_error
-from .other_formats import no_events_error
-from .other_formats import recognise
-from .other_formats import refuse_provider_stream
+from .other_formats import foreign_chunk_error, no_events_error, recognise, refuse_provider_stream
 
 Fail = Callable[[Any], None]
 OnChunk = Callable[[int, str], None]

@@ -8,20 +8,12 @@ from typing import Any
 
 from ..._util.jsonl import consecutive_values
 from ..._util.text import excerpt
-from ..model.errors import ChatError
-from ..model.errors import ChatValueError
+from ..model.errors import ChatError, ChatValueError
 from ..model.json_values import dumps
-from ..model.messages import UIMessage
-from ..model.messages import as_messages
-from ..model.versions import FlatBranch
-from ..model.versions import forks_of
-from ..model.versions import from_flat
-from ..model.versions import to_flat
-from ..model.versions import with_forks
-from .older_messages import from_assistant_ui
-from .older_messages import modernized
-from .stored_rows import as_tree
-from .stored_rows import require_one_chat
+from ..model.messages import UIMessage, as_messages
+from ..model.versions import FlatBranch, forks_of, from_flat, to_flat, with_forks
+from .older_messages import from_assistant_ui, modernized
+from .stored_rows import as_tree, require_one_chat
 
 _CHAT_EXPORT_KEYS = {"chat", "chat_messages", "history", "mapping"}
 _TABLE_HEADER = re.compile(r'(?:[\w" ]+[,;\t])*"?role"?(?:[,;\t][\w" ]+)*\r?\n', re.IGNORECASE)

@@ -8,8 +8,7 @@ from typing import Any
 from ..._util.text import excerpt
 from ..model.errors import ChatValueError
 from ..model.messages import UIMessage
-from ..model.versions import FlatBranch
-from ..model.versions import from_flat
+from ..model.versions import FlatBranch, from_flat
 
 _CHAT_KEYS = "chatId", "chat_id", "conversationId", "conversation_id", "threadId", "thread_id"
 _PARENT_KEYS = "parentId", "parent_id", "parentMessageId", "parent_message_id"

@@ -5,16 +5,9 @@ from typing import Any
 
 from ..._util.text import excerpt
 from ...protocol import DoneEvent
-from ...protocol.internal import dumps
-from ...protocol.internal import frame
-from ...protocol.internal import is_chunk_type
-from ..exchange import Exchange
-from ..exchange import RecordingError
-from ..exchange import unsupported_file
-from .source import BLOCK
-from .source import JsonStream
-from .source import Source
-from .source import reporting_damage
+from ...protocol.internal import dumps, frame, is_chunk_type
+from ..exchange import Exchange, RecordingError, unsupported_file
+from .source import BLOCK, JsonStream, Source, reporting_damage
 
 _MOST_UNKNOWN = 100
 """How many values may come before the first chunk of a known type."""

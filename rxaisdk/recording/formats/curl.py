@@ -2,8 +2,7 @@
 
 import re
 
-from ..exchange import Exchange
-from ..exchange import kept_headers
+from ..exchange import Exchange, kept_headers
 from .source import Source
 
 _STATUS_LINE = re.compile(rb"^HTTP/[\d.]+ (\d{3})[^\n]*\n?", re.MULTILINE)

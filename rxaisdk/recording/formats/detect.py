@@ -12,19 +12,13 @@ from typing import IO
 
 from ..._util.text import excerpt
 from ...protocol.internal import recognise
-from ..exchange import Exchange
-from ..exchange import RecordingError
-from ..exchange import unsupported_file
-from . import curl
-from . import jsonl
+from ..exchange import Exchange, RecordingError, unsupported_file
+from . import curl, jsonl
 from .chunks import read_chunks
 from .har import read_har
 from .har_bodies import MissingBodyError
-from .rebuild_history import Loaded
-from .rebuild_history import with_posted_bodies
-from .source import Budget
-from .source import Source
-from .source import reporting_damage
+from .rebuild_history import Loaded, with_posted_bodies
+from .source import Budget, Source, reporting_damage
 
 _ZIP = b"PK\x03\x04"
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError, ValueError)

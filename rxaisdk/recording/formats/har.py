@@ -10,27 +10,11 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ..._util.text import excerpt
-from ...protocol.internal import EVENT_STREAM
-from ...protocol.internal import PROTOCOL_HEADER
-from ...protocol.internal import exactly
-from ...protocol.internal import is_success
-from ...protocol.internal import media_type
-from ..exchange import Exchange
-from ..exchange import RecordingError
-from ..exchange import chunk_type_pattern
-from ..exchange import kept_headers
-from .har_bodies import MissingBodyError
-from .har_bodies import OpenAttachment
-from .har_bodies import as_sent
-from .har_bodies import listed_events
-from .har_bodies import stored_body
-from .rebuild_history import Loaded
-from .rebuild_history import PostedBody
-from .rebuild_history import SharedMessages
-from .rebuild_history import read_posted
-from .source import JsonStream
-from .source import Source
-from .source import reporting_damage
+from ...protocol.internal import EVENT_STREAM, PROTOCOL_HEADER, exactly, is_success, media_type
+from ..exchange import Exchange, RecordingError, chunk_type_pattern, kept_headers
+from .har_bodies import MissingBodyError, OpenAttachment, as_sent, listed_events, stored_body
+from .rebuild_history import Loaded, PostedBody, SharedMessages, read_posted
+from .source import JsonStream, Source, reporting_damage
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _RESUME_URL = re.compile(r"[^?#]*/([^/?#]+)/stream(?:[?#]|$)")

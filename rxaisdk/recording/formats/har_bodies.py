@@ -8,10 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-from ..._util.text import excerpt
-from ..._util.text import well_formed
-from .source import BLOCK
-from .source import Budget
+from ..._util.text import excerpt, well_formed
+from .source import BLOCK, Budget
 
 OpenAttachment = Callable[[str], IO[bytes]]
 """Opens, by its name, a file that holds a body and was saved beside the HAR or in its zip."""

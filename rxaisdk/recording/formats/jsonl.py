@@ -9,23 +9,11 @@ from typing import Any
 
 from ..._util.jsonl import numbered_lines
 from ...chat import ChatRequest
-from ...protocol import AiStreamError
-from ...protocol import ChatConnectionError
-from ...protocol import ChatError
-from ...protocol import ChatHttpError
-from ...protocol import UIMessage
-from ...protocol.internal import dumps
-from ...protocol.internal import exactly
-from ...protocol.internal import without_address
-from ..exchange import ERROR_TYPES
-from ..exchange import Exchange
-from ..exchange import RecordingError
+from ...protocol import AiStreamError, ChatConnectionError, ChatError, ChatHttpError, UIMessage
+from ...protocol.internal import dumps, exactly, without_address
+from ..exchange import ERROR_TYPES, Exchange, RecordingError
 from .rebuild_history import SharedMessages
-from .source import LEAST_READ
-from .source import MALFORMED
-from .source import Budget
-from .source import Source
-from .source import describe_damage
+from .source import LEAST_READ, MALFORMED, Budget, Source, describe_damage
 
 FORMAT = "rxaisdk-recording"
 VERSION = 1

@@ -8,19 +8,9 @@ import attrs
 
 from ...chat import ChatRequest
 from ...chat.request import Trigger
-from ...protocol import ChatError
-from ...protocol import TextUIPart
-from ...protocol import ToolState
-from ...protocol import ToolUIPart
-from ...protocol import UIMessage
-from ...protocol import read_message
-from ...protocol.internal import before_message
-from ...protocol.internal import dumps
-from ...protocol.internal import ending_with
-from ...protocol.internal import read_stored_message
-from ..exchange import Exchange
-from ..exchange import RecordingError
-from ..exchange import chunk_type_pattern
+from ...protocol import ChatError, TextUIPart, ToolState, ToolUIPart, UIMessage, read_message
+from ...protocol.internal import before_message, dumps, ending_with, read_stored_message
+from ..exchange import Exchange, RecordingError, chunk_type_pattern
 from .source import Budget
 
 _MESSAGE_COST = 1000

@@ -8,15 +8,8 @@ from typing import Any, Self
 from ..._http.masking import Secrets
 from ..._util.inbox import Inbox
 from ..._util.text import excerpt
-from ...protocol import AiStreamError
-from ...protocol import ChatError
-from ...protocol import ChatLimitError
-from ...protocol import ChatProtocolError
-from ...protocol import DoneEvent
-from ...protocol.internal import dumps
-from ...protocol.internal import encode_event
-from ...protocol.internal import frame
-from ...protocol.internal import loads
+from ...protocol import AiStreamError, ChatError, ChatLimitError, ChatProtocolError, DoneEvent
+from ...protocol.internal import dumps, encode_event, frame, loads
 from ..idle import IdleTimer
 
 _MAX_DEPTH = 500  # Only to protect the parser: each chat applies its own limit to its chunks.

@@ -11,22 +11,13 @@ from yarl import URL
 
 from ..._http.cookies import Cookies
 from ..._http.endpoint import Endpoint
-from ..._http.masking import MaskedBody
-from ..._http.masking import Secrets
-from ..._http.options import HeaderSource
-from ..._http.options import Resolvable
-from ..._http.options import resolve
-from ..._http.options import user_headers
+from ..._http.masking import MaskedBody, Secrets
+from ..._http.options import HeaderSource, Resolvable, resolve, user_headers
 from ...chat import ChatResponse
 from ...chat.body import read_http_error
-from ...protocol import ChatConnectionError
-from ...protocol import ChatProtocolError
+from ...protocol import ChatConnectionError, ChatProtocolError
 from ...protocol.internal import UnreachableError
-from ..network import MAX_HEADER_BYTES
-from ..network import NETWORK_ERRORS
-from ..network import connect_timed_out
-from ..network import failure
-from ..network import new_session
+from ..network import MAX_HEADER_BYTES, NETWORK_ERRORS, connect_timed_out, failure, new_session
 
 CLOSE_SECONDS = 2.0
 

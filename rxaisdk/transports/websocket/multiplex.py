@@ -12,22 +12,12 @@ from aiohttp import WSCloseCode, WSMsgType
 from ..._http.masking import Secrets
 from ..._util.loops import notice_closed_sockets
 from ..._util.text import excerpt
-from ...protocol import ChatConnectionError
-from ...protocol import ChatError
-from ...protocol import ChatLimitError
-from ...protocol import ChatProtocolError
+from ...protocol import ChatConnectionError, ChatError, ChatLimitError, ChatProtocolError
 from ...protocol.internal import dumps
 from ..idle import IdleTimer
-from ..network import NETWORK_ERRORS
-from ..network import abort
-from ..network import reason
-from ..network import silence
-from .frames import FrameStream
-from .frames import parse_frame
-from .handshake import CLOSE_SECONDS
-from .handshake import Handshake
-from .handshake import OpenedSocket
-from .handshake import SocketOptions
+from ..network import NETWORK_ERRORS, abort, reason, silence
+from .frames import FrameStream, parse_frame
+from .handshake import CLOSE_SECONDS, Handshake, OpenedSocket, SocketOptions
 
 # In a burst `receive` never waits, so we yield to the loop after about 250 frames or 256 KB.
 _WORK_PER_TURN, _WORK_PER_FRAME = 256_000, 1000

@@ -7,19 +7,18 @@ from typing import Any
 
 from ..._http.cookies import Cookies
 from ..._http.endpoint import Endpoint
-from ..._http.options import BodySource
-from ..._http.options import HeaderSource
-from ..._http.options import RequestBody
-from ..._http.options import Resolvable
-from ..._http.options import as_fields
-from ..._http.options import user_headers
+from ..._http.options import (
+    BodySource,
+    HeaderSource,
+    RequestBody,
+    Resolvable,
+    as_fields,
+    user_headers,
+)
 from ..._http.per_loop import PerLoopTransport
-from ...chat import ChatRequest
-from ...chat import ChatResponse
-from ...chat.request import default_body
-from ...chat.request import joined_fields
-from ...protocol.internal import DEFAULT_LIMITS
-from ...protocol.internal import STREAM_HEADERS
+from ...chat import ChatRequest, ChatResponse
+from ...chat.request import default_body, joined_fields
+from ...protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS
 from ..network import tls_option
 from .frames import FrameStream
 from .handshake import SocketOptions

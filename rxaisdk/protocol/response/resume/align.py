@@ -4,10 +4,7 @@ from itertools import accumulate
 
 from ...model import events
 from ...model.messages import UIMessage
-from ...model.parts import ReasoningUIPart
-from ...model.parts import StepStartUIPart
-from ...model.parts import TextUIPart
-from ...model.parts import ToolUIPart
+from ...model.parts import ReasoningUIPart, StepStartUIPart, TextUIPart, ToolUIPart
 
 
 def _units(text: str) -> bytes:

@@ -6,16 +6,18 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ...model.events import EVENT_TYPES
-from ...model.events import AppendPartEvent
-from ...model.events import DataEvent
-from ...model.events import MessageMetadataEvent
-from ...model.events import ReasoningDeltaEvent
-from ...model.events import StartEvent
-from ...model.events import TextDeltaEvent
-from ...model.events import ToolInputDeltaEvent
-from ...model.events import ToolOutputAvailableEvent
-from ...model.events import UIStreamEvent
+from ...model.events import (
+    EVENT_TYPES,
+    AppendPartEvent,
+    DataEvent,
+    MessageMetadataEvent,
+    ReasoningDeltaEvent,
+    StartEvent,
+    TextDeltaEvent,
+    ToolInputDeltaEvent,
+    ToolOutputAvailableEvent,
+    UIStreamEvent,
+)
 from ...model.messages import UIMessage
 from ...model.value import fast_evolve
 

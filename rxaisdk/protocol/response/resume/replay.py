@@ -11,15 +11,11 @@ from typing import Any, NamedTuple
 from ...model import events
 from ...model.events import UIStreamEvent
 from ...model.messages import UIMessage
-from ...model.parts import StepStartUIPart
-from ...model.parts import ToolState
-from ...model.parts import ToolUIPart
+from ...model.parts import StepStartUIPart, ToolState, ToolUIPart
 from ...model.value import fast_evolve
 from ...reduce.draft import Draft
-from .align import Alignment
-from .align import Outline
-from .delivered import DeliveredEvents
-from .delivered import DuplicateFilter
+from .align import Alignment, Outline
+from .delivered import DeliveredEvents, DuplicateFilter
 
 _FILTERED_AT_ONCE = 1000
 _HAS_OUTPUT = 4  # A call's stage is its index in `ToolState`. The three results count as one.

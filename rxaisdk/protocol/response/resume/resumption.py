@@ -3,27 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ...model.events import DataEvent
-from ...model.events import ErrorEvent
-from ...model.events import StartEvent
-from ...model.events import StartStepEvent
-from ...model.events import UIStreamEvent
+from ...model.events import DataEvent, ErrorEvent, StartEvent, StartStepEvent, UIStreamEvent
 from ...model.messages import UIMessage
-from ...model.snapshot import ChatSnapshot
-from ...model.snapshot import reply_of
-from ...model.snapshot import with_messages
-from ...model.snapshot import with_reply
-from ...reduce.apply import apply_event
-from ...reduce.apply import apply_rule
+from ...model.snapshot import ChatSnapshot, reply_of, with_messages, with_reply
+from ...reduce.apply import apply_event, apply_rule
 from ...reduce.tool_rules import UnknownCallError
 from ..inputs import ReadOptions
 from .align import looks_cut
 from .delivered import DeliveryLog
-from .replay import Origin
-from .replay import Replay
-from .replay import origins_of
-from .stale import StaleReplyDetector
-from .stale import StaleStreamError
+from .replay import Origin, Replay, origins_of
+from .stale import StaleReplyDetector, StaleStreamError
 
 NewEvents = Sequence[UIStreamEvent]
 """The events that subscribers have not had yet."""

@@ -1,14 +1,10 @@
 """Telling whether a resume has only found the answer to the question before."""
 
 from ...model.errors import ChatError
-from ...model.events import ErrorEvent
-from ...model.events import StartEvent
-from ...model.events import UIStreamEvent
+from ...model.events import ErrorEvent, StartEvent, UIStreamEvent
 from ...model.messages import UIMessage
 from ...model.parts import ToolUIPart
-from .align import Alignment
-from .align import Outline
-from .align import looks_cut
+from .align import Alignment, Outline, looks_cut
 
 
 class StaleReplyDetector:

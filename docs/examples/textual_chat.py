@@ -2,94 +2,152 @@
 
 import asyncio
 import sys
-from contextlib import suppress
+from time import monotonic
 from typing import ClassVar
 
+from reactivex import Subject
 from textual.app import App
-from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.screen import ModalScreen
+from textual.containers import HorizontalGroup, VerticalGroup, VerticalScroll
 from textual.widgets import Button, Footer, Input, Label, Markdown, ProgressBar
 
-from rxaisdk import ApprovalDecision, ChatController, ChatError, iterate
+from rxaisdk import ChatController, ToolUIPart, iterate, view
 from rxaisdk import operators as ai
 from rxaisdk.testing import demo_server
 from rxaisdk.transports import HttpChatTransport
 
+DOUBLE_CLICK = 0.5  # In seconds.
+
+
+def status_of(snapshot):
+    if snapshot.is_streaming:
+        return "Working…"
+    if snapshot.error:
+        return f"Failed: {snapshot.error}"
+    return "Stopped." if snapshot.last_turn_aborted else "Unfinished." * snapshot.can_retry
+
 
 def plain(text):
-    """Textual passes control characters through, so take them out of what a server wrote."""
-    return "".join(char for char in text if char.isprintable() or char in "\n\t")
+    """Textual passes control characters on to the terminal, so take them out."""
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
-class ApprovalDialog(ModalScreen[bool]):
-    CSS = """
-    ApprovalDialog { align: center middle; }
-    Vertical { width: 60; height: auto; padding: 1 2; border: thick $warning; }
-    Horizontal { height: auto; margin-top: 1; }
-    """
+class Row(VerticalGroup):
+    """One item, with buttons while it needs approval."""
 
-    def __init__(self, approval):
-        super().__init__()
-        self.question = plain(f"Run {approval.tool_name} with {approval.input}?")
+    def __init__(self, item):
+        self.text = Markdown()
+        super().__init__(self.text, classes=item.message.role)
+        self.set_class(isinstance(item.part, ToolUIPart), "card")
 
-    def compose(self):
-        with Vertical():
-            yield Label(self.question, markup=False)
-            yield Horizontal(Button("Deny", id="no"), Button("Approve", "success", id="yes"))
-
-    def on_button_pressed(self, event):
-        self.dismiss(event.button.id == "yes")
+    async def show(self, item):
+        markdown = view.to_markdown(item)
+        if markdown.startswith(self.text.source):  # An append keeps the blocks that are complete.
+            await self.text.append(markdown.removeprefix(self.text.source))
+        else:
+            await self.text.update(markdown)
+        await self.remove_children(HorizontalGroup)
+        if item.status == "needs-approval":
+            id = item.part.approval.id
+            approve = Button("Approve", "success", name=id, classes="approve")
+            await self.mount(HorizontalGroup(approve, Button("Deny", name=id, classes="deny")))
 
 
 class ChatApp(App):
-    BINDINGS: ClassVar = [("escape", "stop", "Stop")]
-    CSS = "ProgressBar { display: none; } .user { background: $boost; }"
+    AUTO_FOCUS = "Input"
+    BINDINGS: ClassVar = [
+        ("escape", "stop", "Stop"),
+        ("ctrl+r", "retry", "Retry"),
+        ("ctrl+n", "send_queued", "Send queued"),
+    ]
+    CSS = """
+    Row { margin-top: 1; }
+    Markdown > MarkdownBlock:last-child { margin-bottom: 0; }
+    .card MarkdownBlock { margin: 0; }
+    Row MarkdownFence > Label { width: 1fr; padding: 0 1; }
+    .user { background: $panel; }
+    .card { border: round $secondary; }
+    .note { width: 1fr; max-height: 5; padding: 0 2; color: $text-warning; }
+    """
 
     def __init__(self, chat):
         super().__init__()
-        self.chat, self.transcript = chat, VerticalScroll()
-        self.bar, self.status = ProgressBar(), Label(markup=False)
+        self.chat, self.progress, self.clicked_at = chat, None, 0
+        self.transcript, self.entry = VerticalScroll(), Input(placeholder="Message")
+        self.status, self.queue = (Label(markup=False, classes="note") for _ in range(2))
+        self.bar = ProgressBar(show_eta=False, classes="note")
 
     def compose(self):
-        yield from (self.transcript, self.bar, self.status, Input(placeholder="Message"), Footer())
+        yield from (self.transcript, self.status, self.bar, self.queue, self.entry, Footer())
 
     def on_mount(self):
-        self.query_one(Input).focus()
         self.transcript.anchor()
-        self.chat.data_events.pipe(ai.data_of("progress", dict)).subscribe(self.show_progress)
+        self.run_worker(self.follow())
+
+    async def follow(self):
+        # Drawing can be slower than the stream. Only snapshots may be skipped, and never changes.
+        drawn, changes = Subject(), []
+        drawn.pipe(view.changes()).subscribe(changes.append)
+        ends = self.chat.finishes.map(lambda _: None)
+        with self.chat.data_events.map(view.progress).merge(ends).subscribe(self.show_progress):
+            async for snapshot in iterate(self.chat.snapshots.pipe(ai.throttle(0.05)), latest=True):
+                drawn.on_next(snapshot)
+                for change in changes:
+                    await self.apply(change)
+                changes.clear()
+                self.show_state()
+
+    async def apply(self, change):
+        if change.kind == "added":
+            is_last = change.index == len(self.transcript.children)
+            await self.transcript.mount(Row(change.item), before=None if is_last else change.index)
+        row = self.transcript.children[change.index]
+        await (row.remove() if change.kind == "removed" else row.show(change.item))
+
+    def show_progress(self, report):
+        self.progress = report
+        if report:
+            total = None if report.fraction is None else 1
+            self.bar.update(progress=report.fraction or 0, total=total)
+        self.show_state()
+
+    def show_state(self):
+        snapshot = self.chat.snapshot
+        self.bar.display = bool(self.progress)
+        self.status.update(plain(self.progress.label if self.progress else status_of(snapshot)))
+        self.queue.update("\n".join(f"Queued: {plain(each.text)}" for each in snapshot.queued))
+        self.refresh_bindings()
 
     def on_input_submitted(self, event):
-        if event.value.strip() and not self.chat.snapshot.is_streaming:
-            self.run_worker(self.converse(event.value))
-            event.input.clear()
+        if event.value.strip():
+            self.run_worker(self.chat.send_text(event.value))
+            self.entry.clear()
 
-    async def converse(self, text):
-        box = Markdown(open_links=False)
-        await self.transcript.mount(Label(plain(text), markup=False, classes="user"), box)
-        await self.show(self.chat.send_text(text), box)
-        while approvals := self.chat.pending_approvals:
-            is_yes = await self.push_screen_wait(ApprovalDialog(approvals[0]))
-            decision = ApprovalDecision(approvals[0].approval_id, is_yes)
-            await self.show(self.chat.respond_to_approvals([decision]), box)
+    def on_button_pressed(self, event):
+        # The second half of a double click can land on the next call's button.
+        last, self.clicked_at = self.clicked_at, monotonic()
+        self.entry.focus()
+        decide = self.chat.approve if event.button.has_class("approve") else self.chat.deny
+        for approval in self.chat.pending_approvals:
+            if approval.approval_id == event.button.name and self.clicked_at - last > DOUBLE_CLICK:
+                decide(approval)
 
-    async def show(self, turn, box):
-        with suppress(ChatError):  # The status line shows it.
-            async with turn:
-                async for frame in iterate(turn.snapshots.pipe(ai.throttle(1 / 20)), latest=True):
-                    self.status.update(plain(str(frame.error or frame.status)))
-                    text = plain(frame.reply.text if frame.reply else "")
-                    if not text.startswith(box.source):
-                        await box.update(text)
-                    elif text != box.source:
-                        await box.append(text.removeprefix(box.source))
-        self.bar.display = False
-
-    def show_progress(self, progress):
-        self.bar.display = True
-        self.bar.update(progress=progress["done"], total=progress["total"])
+    def check_action(self, action, parameters):
+        snapshot = self.chat.snapshot
+        is_free = not (snapshot.is_streaming or snapshot.pending_approvals)
+        return {
+            "stop": snapshot.is_streaming,
+            "retry": snapshot.can_retry,
+            "send_queued": is_free and bool(snapshot.queued),
+        }.get(action, True)
 
     def action_stop(self):
         self.chat.stop()
+
+    def action_retry(self):
+        self.run_worker(self.chat.retry_turn())
+
+    def action_send_queued(self):
+        self.chat.send_queued()
 
 
 async def main(url=None):

@@ -32,6 +32,14 @@ addEventListener("click", event => {
   if (event.detail > 1 || event.timeStamp - clickedAt < 500) event.stopPropagation();
   clickedAt = event.timeStamp;
 }, true);
+
+// Gradio would empty the box later, and so send a text twice or erase the next one.
+function takeText() {
+  const box = document.querySelector("#entry :is(input, textarea)");
+  [window.lastSent, box.value] = [box.value, ""];
+  box.dispatchEvent(new Event("input"));
+  return window.lastSent;
+}
 </script>"""
 CSS = """
 /* A reversed column stays at its end. Gradio's own autoscroll loses a reply that grows quickly. */
@@ -100,19 +108,16 @@ def draw(snapshot, progress):
 
 
 async def follow(request: gr.Request):
-    """Draw the chat for as long as the page is open, whichever tab changes it."""
+    """Draw the chat, whichever tab changes it, for 15 seconds and then until it is at rest."""
     try:
         with use_chat(request) as chat:
-            progress = rx.merge(
-                chat.data_events.map(view.progress), chat.finishes.map(lambda _: None)
-            )
-            # Gradio ends this function for a page that has closed, but only at a `yield`.
-            ticks = rx.timer(0, 5, AsyncIOScheduler(asyncio.get_running_loop()))
-            frames = rx.combine_latest(chat.snapshots, progress.start_with(None), ticks)
-            shown = None
-            async for *frame, _ in iterate(frames.pipe(ai.throttle(1 / 10)), latest=True):
-                yield gr.skip() if frame == shown else draw(*frame)
-                shown = frame
+            ends = chat.finishes.map(lambda _: None).start_with(None)
+            frames = chat.snapshots.combine_latest(chat.data_events.map(view.progress).merge(ends))
+            at_rest = chat.snapshots.filter(lambda snapshot: not snapshot.is_streaming)
+            timer = rx.timer(15, scheduler=AsyncIOScheduler(asyncio.get_running_loop()))
+            frames = frames.take_until(timer.flat_map(at_rest)).pipe(ai.throttle(1 / 10))
+            async for snapshot, progress in iterate(frames, latest=True):
+                yield draw(snapshot, progress)
     except (gr.Error, ValueError) as error:
         yield {status: f"This chat cannot be opened. {getattr(error, 'message', error)}"}
 
@@ -153,7 +158,7 @@ with gr.Blocks(title="Chat", analytics_enabled=False, fill_height=True) as app:
     status = gr.Textbox(label="Status", lines=2, max_lines=5, interactive=False, autoscroll=False)
     # A `gr.State` lives on the server, and could be ahead of the call that the user has seen.
     approval_id = gr.Textbox(visible=False)
-    entry = gr.Textbox(placeholder="Message", container=False, autofocus=True)
+    entry = gr.Textbox(placeholder="Message", container=False, autofocus=True, elem_id="entry")
     with gr.Row():
         small = {"interactive": False, "size": "md", "min_width": 90}
         approve = gr.Button("Approve", variant="primary", elem_classes="decision", **small)
@@ -161,20 +166,11 @@ with gr.Blocks(title="Chat", analytics_enabled=False, fill_height=True) as app:
         stop, retry, send_queued = (gr.Button(n, **small) for n in ("Stop", "Retry", "Send queued"))
 
     outputs = [transcript, status, approval_id, approve, deny, stop, retry, send_queued]
-    # The timer starts `follow` again if its connection was lost, as at a restart of the server.
-    starts = [app.load, gr.Timer(3).tick]
-    gr.on(
-        starts,
-        follow,
-        None,
-        outputs,
-        trigger_mode="once",
-        show_progress="hidden",
-        concurrency_limit=None,
-    )
-    # The browser clears the box itself. A late reply from the server would erase the next message.
-    sent = entry.submit(send, entry, js="text => window.lastSent = text", trigger_mode="multiple")
-    entry.submit(None, None, entry, js="() => ''")
+    # The timer starts `follow` again, but only in a visible tab. So other tabs give up their
+    # connections, of which a browser allows six, and a page outlives a restart of the server.
+    quiet = {"trigger_mode": "once", "show_progress": "hidden", "concurrency_limit": None}
+    gr.on([app.load, gr.Timer(1).tick], follow, None, outputs, **quiet)
+    sent = entry.submit(send, entry, js="() => takeText()", trigger_mode="multiple")
     sent.failure(None, entry, entry, js="text => text || window.lastSent")
     approve.click(decide("approve"), approval_id)
     deny.click(decide("deny"), approval_id)
@@ -192,5 +188,5 @@ if __name__ == "__main__":
         footer_links=[],
         run_history=False,
         ssr_mode=False,
-        max_threads=1000,  # Each open page takes one of these slots, though no thread.
+        max_threads=1000,  # Each `follow` takes one of these slots, though no thread.
     )

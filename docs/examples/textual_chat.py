@@ -71,7 +71,7 @@ class ChatApp(App):
 
     def __init__(self, chat):
         super().__init__()
-        self.chat, self.progress, self.clicked_at = chat, None, 0
+        self.chat, self.clicked_at = chat, 0
         self.transcript, self.entry = VerticalScroll(), Input(placeholder="Message")
         self.status, self.queue = (Label(markup=False, classes="note") for _ in range(2))
         self.bar = ProgressBar(show_eta=False, classes="note")
@@ -87,14 +87,15 @@ class ChatApp(App):
         # Drawing can be slower than the stream. Only snapshots may be skipped, and never changes.
         drawn, changes = Subject(), []
         drawn.pipe(view.changes()).subscribe(changes.append)
-        ends = self.chat.finishes.map(lambda _: None)
-        with self.chat.data_events.map(view.progress).merge(ends).subscribe(self.show_progress):
-            async for snapshot in iterate(self.chat.snapshots.pipe(ai.throttle(0.05)), latest=True):
-                drawn.on_next(snapshot)
-                for change in changes:
-                    await self.apply(change)
-                changes.clear()
-                self.show_state()
+        ends = self.chat.finishes.map(lambda _: None).start_with(None)
+        progress = self.chat.data_events.map(view.progress).merge(ends)
+        frames = self.chat.snapshots.combine_latest(progress).pipe(ai.throttle(1 / 20))
+        async for snapshot, report in iterate(frames, latest=True):
+            drawn.on_next(snapshot)
+            for change in changes:
+                await self.apply(change)
+            changes.clear()
+            self.show_state(snapshot, report)
 
     async def apply(self, change):
         if change.kind == "added":
@@ -103,17 +104,11 @@ class ChatApp(App):
         row = self.transcript.children[change.index]
         await (row.remove() if change.kind == "removed" else row.show(change.item))
 
-    def show_progress(self, report):
-        self.progress = report
-        if report:
-            total = None if report.fraction is None else 1
-            self.bar.update(progress=report.fraction or 0, total=total)
-        self.show_state()
-
-    def show_state(self):
-        snapshot = self.chat.snapshot
-        self.bar.display = bool(self.progress)
-        self.status.update(plain(self.progress.label if self.progress else status_of(snapshot)))
+    def show_state(self, snapshot, report):
+        fraction = report and report.fraction
+        self.bar.update(progress=fraction or 0, total=None if fraction is None else 1)
+        self.bar.display = bool(report)
+        self.status.update(plain(report.label if report else status_of(snapshot)))
         self.queue.update("\n".join(f"Queued: {plain(each.text)}" for each in snapshot.queued))
         self.refresh_bindings()
 

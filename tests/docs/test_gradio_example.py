@@ -12,9 +12,9 @@ from uuid import uuid4
 import pytest
 
 from ..support.browser import eventually, process
-from ..support.gated import GatedRoute
+from ..support.gated import EXAMPLES, GatedRoute
 
-EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "gradio_chat.py"
+EXAMPLE = EXAMPLES / "gradio_chat.py"
 pytestmark = pytest.mark.process
 
 
@@ -101,8 +101,6 @@ def open_tab(context, server, route):
 
     yield open_tab
     for page in context.pages:
-        if shots := os.environ.get("SHOTS"):
-            page.screenshot(path=f"{shots}/gr-{os.environ['PYTEST_CURRENT_TEST'].split('::')[1][5:25]}.png")
         page.close()
     assert foreign == []
 
@@ -160,7 +158,8 @@ def test_a_reload_in_mid_reply_keeps_the_reply_and_the_queue(open_tab, route, se
     tab.say("hold")
     tab.shows("First half.")
     tab.say("next")
-    tab.say("last")
+    tab.entry.fill("last")
+    tab.page.keyboard.type("\n\n")
     tab.has_status("Queued: next\nQueued: last")
     tab.page.reload()
     tab.shows("First half.")

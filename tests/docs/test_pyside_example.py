@@ -23,9 +23,9 @@ def base(node):
 @pytest.fixture(scope="module")
 def example():
     example = load_example("pyside_chat")
-    _app = example.QtWidgets.QApplication(["test", "-platform", "offscreen"])
+    app = example.QtWidgets.QApplication(["test", "-platform", "offscreen"])
     yield example
-    _app.shutdown()
+    app.shutdown()
 
 
 @pytest.fixture
@@ -118,8 +118,8 @@ def test_stop_marks_the_reply_and_pauses_the_queue(example, route):
         user.sees("First half.\nStopped.")
         route.tell("release")
         user.click(window.retry)
-        user.until(lambda: user.text().split() == "silent hold First half. Second half.".split())
-        assert window.bar.isHidden()
+        user.until(lambda: user.text().strip() == "silent\nhold\nFirst half. Second half.")
+        user.until(window.bar.isHidden)
     assert route.said == ["silent", "hold", "hold"]
 
 

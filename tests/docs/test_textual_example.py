@@ -27,9 +27,10 @@ def base(node):
 
 
 @pytest.fixture
-def route(base):
+def route(base, caplog):
     (route := GatedRoute(base)).tell("reset")
-    return route
+    yield route
+    assert caplog.get_records("call") == []
 
 
 class User:
@@ -118,6 +119,8 @@ async def test_text_stays_text_and_the_screen_follows_the_reply(example, route):
         await user.sees("2*3*4 List<String> [b]x", "Echo: 234 List<String> [b]x")
         await user.say("long")
         await user.sees("Line 60.")
+        await user.say("hold")
+        await user.sees("First half.")  # The app then closes during a turn.
 
 
 async def test_a_failed_turn_keeps_its_text_and_no_control_character_shows(example):

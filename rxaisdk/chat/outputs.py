@@ -1,5 +1,6 @@
 """The operators from a chat's steps to its events, snapshots and approvals."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -13,13 +14,24 @@ from ..protocol import (
     ResetStepEvent,
     ToolApprovalRequestEvent,
     ToolUIPart,
+    UIPart,
     UIStreamEvent,
 )
-from ..protocol.internal import is_asking, is_other, looks_different, one_edit, pending_approval
+from ..protocol.internal import (
+    is_asking,
+    is_other,
+    looks_different,
+    one_edit,
+    pending_approval,
+    reply_of,
+)
 from .state.chat_state import Step
 from .subject import ReportError
 
 T = TypeVar("T")
+
+_Key = tuple[str, str]
+"""An approval's call id, and its own."""
 
 
 def new_events(report_error: ReportError) -> Operator[Step, UIStreamEvent]:
@@ -93,13 +105,14 @@ class _ChangedSnapshots(Stage[Step, ChatSnapshot]):
 
 
 class _NewApprovals(_ManyPerStep[PendingApproval]):
-    """Keeps the open approvals by their call's id. That has one, unless the server reuses ids."""
+    """Remembers which approvals are open, so that an edit to one call needs no look at others."""
 
     def __init__(
         self, observer: abc.ObserverBase[PendingApproval], report_error: ReportError
     ) -> None:
         super().__init__(observer, report_error)
-        self._open: dict[str, list[PendingApproval]] = {}
+        self._open: Counter[_Key] = Counter()  # A server may use the same ids for several calls.
+        self._in_reply: dict[int, _Key] = {}  # By the part's index.
         self._last: ChatSnapshot | None = None
 
     def on_next(self, value: Step) -> None:
@@ -109,30 +122,37 @@ class _NewApprovals(_ManyPerStep[PendingApproval]):
         if before is None:
             self._compare_all(now)
         elif (self._open or not is_plain) and looks_different(before, now):
-            drops_parts = any(type(event) is ResetStepEvent for event in events)
-            self._compare_all(now) if drops_parts else self._compare(before, now)
+            edits = one_edit(before, now)
+            if edits is None or any(type(event) is ResetStepEvent for event in events):
+                return self._compare_all(now)
+            for index, part in edits.items():
+                self._compare(index, part)
 
-    def _compare(self, before: ChatSnapshot, now: ChatSnapshot) -> None:
-        """The usual edits to one call need no look at the others."""
-        match one_edit(before, now):
-            case [ToolUIPart() as call] if call.tool_call_id not in self._open:
-                if is_asking(call):
-                    self._open[call.tool_call_id] = [pending_approval(call)]
-                    self.emit_each(self._open[call.tool_call_id])
-            case [ToolUIPart() as call] if self._is_answered_by(call):
-                del self._open[call.tool_call_id]
-            case [ToolUIPart()] | None:
-                self._compare_all(now)
-
-    def _is_answered_by(self, call: ToolUIPart) -> bool:
-        ids = [approval.approval_id for approval in self._open[call.tool_call_id]]
-        return call.approval is not None and ids == [call.approval.id] and not is_asking(call)
+    def _compare(self, index: int, part: UIPart) -> None:
+        closed, key = self._in_reply.pop(index, None), _key(part)
+        is_new = key not in self._open
+        if closed:
+            self._open[closed] -= 1
+            if not self._open[closed]:
+                del self._open[closed]
+        if key:
+            self._in_reply[index] = key
+            self._open[key] += 1
+            if is_new and isinstance(part, ToolUIPart):
+                self.emit_each((pending_approval(part),))
 
     def _compare_all(self, now: ChatSnapshot) -> None:
-        known = {(a.tool_call_id, a.approval_id) for each in self._open.values() for a in each}
-        self._open = {}
+        known, self._open = self._open, Counter()
+        keys = enumerate(map(_key, reply_of(now).parts))
+        self._in_reply = {index: key for index, key in keys if key}
         for approval in now.pending_approvals:
-            self._open.setdefault(approval.tool_call_id, []).append(approval)
-            if (approval.tool_call_id, approval.approval_id) not in known:
-                known.add((approval.tool_call_id, approval.approval_id))
+            key = approval.tool_call_id, approval.approval_id
+            self._open[key] += 1
+            if key not in known and self._open[key] == 1:
                 self.emit_each((approval,))
+
+
+def _key(part: UIPart) -> _Key | None:
+    if isinstance(part, ToolUIPart) and part.approval and is_asking(part):
+        return part.tool_call_id, part.approval.id
+    return None

@@ -1,23 +1,22 @@
 """The reference's two predicates for `send_automatically_when`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from ..protocol import StepStartUIPart, TextUIPart, ToolState, ToolUIPart, UIMessage, UIPart
 from ..protocol.internal import has_result
 
 
-def _last_step(messages: Sequence[UIMessage]) -> tuple[UIPart, ...]:
-    if not messages or messages[-1].role != "assistant":
-        return ()
-    parts = messages[-1].parts
-    starts = (n + 1 for n, part in enumerate(parts) if isinstance(part, StepStartUIPart))
-    return parts[max(starts, default=0) :]
+def _last_step(messages: Sequence[UIMessage]) -> Iterator[UIPart]:
+    """Its parts from the last to the first, so that an open call at its end is found at once."""
+    parts = messages[-1].parts if messages and messages[-1].role == "assistant" else ()
+    return takewhile(lambda part: not isinstance(part, StepStartUIPart), reversed(parts))
 
 
 def last_assistant_message_is_complete_with_tool_calls(messages: Sequence[UIMessage]) -> bool:
     """For `send_automatically_when`: the last step has client calls, and each has its result."""
     found = False
-    for part in reversed(_last_step(messages)):
+    for part in _last_step(messages):
         if isinstance(part, ToolUIPart) and not part.provider_executed:
             if not has_result(part) or part.state is ToolState.OUTPUT_DENIED:
                 return False
@@ -31,6 +30,10 @@ def last_assistant_message_is_complete_with_approval_responses(
     messages: Sequence[UIMessage],
 ) -> bool:
     """For `send_automatically_when`: the last step has an answered approval, and nothing open."""
-    calls = [part for part in _last_step(messages) if isinstance(part, ToolUIPart)]
-    unfinished = [call for call in calls if not has_result(call)]
-    return bool(unfinished) and all(c.state is ToolState.APPROVAL_RESPONDED for c in unfinished)
+    found = False
+    for part in _last_step(messages):
+        if isinstance(part, ToolUIPart) and not has_result(part):
+            if part.state is not ToolState.APPROVAL_RESPONDED:
+                return False
+            found = True
+    return found

@@ -5,7 +5,14 @@ import gc
 import json
 import time
 
-from rxaisdk import ApprovalDecision, ChatController, Reconnect, UIMessage, read_message
+from rxaisdk import (
+    ApprovalDecision,
+    ChatController,
+    Reconnect,
+    UIMessage,
+    last_assistant_message_is_complete_with_tool_calls,
+    read_message,
+)
 from rxaisdk import operators as ai
 from rxaisdk.testing import ScriptedTransport
 
@@ -172,6 +179,41 @@ def _(count):
     chat = chat_of([*steps(count), FINISH])
     chat.snapshots.pipe(ai.tool_calls()).subscribe()
     return chat.send_text("Go")
+
+
+@shape("Metadata chunks that each add a key", 200)
+def _(count):
+    keys = ({"steps": {f"{n}": n}} for n in range(count))
+    chunks = (({"type": "message-metadata", "messageMetadata": k}, delta("a")) for k in keys)
+    return chat_of([*(c for pair in chunks for c in pair), FINISH]).send_text("Go")
+
+
+@shape("Open approvals that share a call's id", 200)
+def _(count):
+    chunks = ((STEP, call(), ask(approvalId=f"{n}")) for n in range(count))
+    return chat_of([*(c for step in chunks for c in step), FINISH]).send_text("Go")
+
+
+@shape("Outputs added by hand, under a predicate", 200)
+def _(count):
+    options = {"send_automatically_when": last_assistant_message_is_complete_with_tool_calls}
+    history = loaded([*(call(f"{n}") for n in range(count)), FINISH])
+    chat = chat_of([STEP, FINISH], messages=history, **options)
+
+    async def answer():
+        for n in range(count):
+            chat.add_tool_output(f"{n}", n)
+        return await chat.idle()
+
+    return answer()
+
+
+@shape("Steps that all look alike, in a replay that differs", 40)
+def _(count):
+    alike = [start("m"), *[STEP, *text("a"), call(), output()] * count]
+    history = loaded([*alike, STEP, *text("x")[:-1], FINISH])
+    replay = [*alike[:-6], STEP, *text("other"), FINISH]
+    return chat_of(resumes=[replay], messages=history).resume_stream()
 
 
 def micros(make, count):

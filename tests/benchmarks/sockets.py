@@ -7,8 +7,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import namedtuple
 
 import aiohttp
+import jiter
 
 from rxaisdk import ChatController
 from rxaisdk.transports import HttpChatTransport
@@ -50,6 +52,60 @@ async def floor(url, count, body):
         await asyncio.gather(*(read(session, str(n)) for n in range(count)))
 
 
+class _MinimalClient(asyncio.Protocol):
+    """The least that a client on aiohttp can do: pushed reads, an event, a snapshot, a subscriber.
+
+    It checks nothing, and knows only text.
+    """
+
+    Event = namedtuple("Event", "type delta")
+    Snapshot = namedtuple("Snapshot", "text")
+
+    def __init__(self, response, subscriber):
+        self._content, self._subscriber = response.content, subscriber
+        self._snapshot, self._rest = self.Snapshot(""), b""
+        self._inner = response.connection and response.connection.protocol
+
+    def data_received(self, data):
+        self._inner.data_received(data)
+        self.take()
+
+    def take(self):
+        *chunks, self._rest = (self._rest + self._content.read_nowait()).split(b"\n\n")
+        for data in chunks:
+            if data != b"data: [DONE]":
+                chunk = jiter.from_json(data[6:])
+                event = self.Event(chunk["type"], chunk.get("delta"))
+                if event.type == "text-delta":
+                    self._snapshot = self.Snapshot(self._snapshot.text + event.delta)
+                    self._subscriber(self._snapshot)
+
+    def connection_lost(self, exc):
+        self._inner.connection_lost(exc)
+
+
+async def limit(url, count, body):
+    async def converse(session, id):
+        seen = None
+
+        def read(snapshot):
+            nonlocal seen
+            seen = snapshot.text
+
+        async with session.post(url, json={"id": id, **body}) as response:
+            client = _MinimalClient(response, read)
+            client.take()
+            if connection := response.connection:
+                transport, inner = connection.transport, connection.protocol
+                transport.set_protocol(client)
+                await response.content.wait_eof()
+                transport.set_protocol(inner)
+        assert seen == expected(id, body["tokens"])
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        await asyncio.gather(*(converse(session, str(n)) for n in range(count)))
+
+
 def _in_this_process(client, url, rounds):
     """The CPU seconds of each round."""
     if client == "uvloop":
@@ -59,7 +115,7 @@ def _in_this_process(client, url, rounds):
     seconds = []
     for body in rounds:
         before = time.process_time()
-        run((floor if client == "floor" else chats)(url, body.pop("chats"), body))
+        run({"floor": floor, "limit": limit}.get(client, chats)(url, body.pop("chats"), body))
         seconds.append(time.process_time() - before)
     return seconds
 
@@ -81,14 +137,14 @@ def allow_sockets():
 
 def report():
     allow_sockets()
-    print("| Chats | Peer | rxaisdk | Ratio | On uvloop | Ratio | The floor |")
-    print("|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Chats | Peer | rxaisdk | Ratio | On uvloop | Ratio | The limit | The floor |")
+    print("|--:|--:|--:|--:|--:|--:|--:|--:|")
     with node.serve("paced.mjs") as url:
         for count in 50, 300, 1000:
-            clients = "peer", "asyncio", "uvloop", "floor"
-            peer, ours, fast, bare = (micros(client, url, count) for client in clients)
+            clients = "peer", "asyncio", "uvloop", "limit", "floor"
+            peer, ours, fast, least, bare = (micros(client, url, count) for client in clients)
             ratios = f"{ours:.0f} | {peer / ours:.1f}× | {fast:.0f} | {peer / fast:.1f}×"  # noqa: RUF001
-            print(f"| {count:,} | {peer:.0f} | {ratios} | {bare:.0f} |", flush=True)
+            print(f"| {count:,} | {peer:.0f} | {ratios} | {least:.0f} | {bare:.0f} |", flush=True)
         crowd = micros("asyncio", url, 5000, pause=250, runs=1)
         print(f"\n5,000 chats at 4 tokens a second, every text checked: {crowd:.0f} µs an event.")
 

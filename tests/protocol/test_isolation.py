@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import random
 from contextlib import suppress
 from functools import reduce
 from itertools import accumulate
@@ -15,6 +16,7 @@ from rxaisdk import (
     ChatError,
     ChatSnapshot,
     DataUIPart,
+    MessageMetadataEvent,
     ResetStepEvent,
     UIMessage,
     apply_event,
@@ -148,3 +150,29 @@ def test_streaming_input_never_loses_what_it_has_shown():
     assert inputs[-1] == json.loads(spelled)
     for count in range(len(spelled)):
         assert set(keys_of(inputs[count])) <= set(keys_of(inputs[count + 1])), spelled[: count + 1]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_snapshot_has_the_metadata_merged_so_far_in_whatever_order_it_is_read(seed):
+    rng = random.Random(seed)
+
+    def tree(depth):
+        leaves = [1, True, None, [1], *([tree(depth - 1)] * 4 if depth else [])]
+        return {key: rng.choice(leaves) for key in rng.sample("abc", rng.randrange(3))}
+
+    def merged(old, new):
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        return old | {key: merged(old.get(key), item) for key, item in new.items()}
+
+    first = copy.deepcopy(UIMessage("m", "assistant", (), tree(2)))
+    steps = [(ChatSnapshot([first]), copy.deepcopy(first.metadata))]
+    for _ in range(80):
+        (snapshot, expected), update = (
+            steps[-1] if rng.random() < 0.9 else rng.choice(steps),
+            tree(2),
+        )
+        event = copy.deepcopy(MessageMetadataEvent(update))
+        steps.append((apply_event(snapshot, event), merged(expected, update)))
+    for snapshot, expected in rng.sample(steps, len(steps)):
+        assert repr(snapshot.reply.metadata) == repr(expected)

@@ -235,7 +235,7 @@ class Respond(NamedTuple):
             if not chat.is_busy:
                 chat.automatic_requests = 0
                 proceed(chat, may_ask=False)
-        if decisions and chat.is_busy and not awaits_approval(chat.snapshot):
+        if options.turn and decisions and chat.is_busy and not awaits_approval(chat.snapshot):
             join_turn(chat, options.turn)
         else:
             end_turns(chat, [options.turn])

@@ -120,6 +120,24 @@ def deep_merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def thawed(item: dict[str, Any]) -> dict[str, Any]:
+    """`item` as a dict to change. What is inside it stays read-only."""
+    return dict(item) if type(item) is FrozenDict else item
+
+
+def merge_into(base: dict[str, Any], update: dict[str, Any]) -> tuple[bool, int]:
+    """`deep_merge` in place. Gives whether `base` has changed, and how many keys were added."""
+    has_changed, added = False, 0
+    for key, item in update.items():
+        if isinstance(item, dict) and isinstance(base.get(key), dict):
+            base[key] = thawed(base[key])
+            has_changed_there, added_there = merge_into(base[key], item)
+            has_changed, added = has_changed or has_changed_there, added + added_there
+        elif key not in base or not same_json(base[key], item):
+            has_changed, added, base[key] = True, added + (key not in base), item
+    return has_changed, added
+
+
 def same_json(first: Any, second: Any) -> bool:
     """Equality that does not take `true` for `1`."""
     return bool(first == second) and repr(first) == repr(second)

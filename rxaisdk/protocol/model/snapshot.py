@@ -386,8 +386,8 @@ def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
     return old._reply is not now._reply or old._head is not now._head
 
 
-def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> list[UIPart] | None:
-    """The part that changed, if any. None if the two may be more than one edit apart."""
+def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> dict[int, UIPart] | None:
+    """Any part of the reply that changed, by index. None if there may be several edits."""
     if old._head.history is now._head.history and old._head.later is now._head.later:
         return now._reply.edits_since(old._reply)
     return None
@@ -397,7 +397,7 @@ def new_parts(old: ChatSnapshot, now: ChatSnapshot) -> Iterator[UIPart]:
     """The parts of `now` that `old` does not have in the same place."""
     edits = one_edit(old, now)
     if edits is not None:
-        yield from edits
+        yield from edits.values()
         return
     for index, message in enumerate(now.messages):
         before = old.messages[index].parts if index < len(old.messages) else ()

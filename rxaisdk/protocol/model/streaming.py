@@ -8,12 +8,16 @@ when the text is read. The reducer's own copy of such a part has no count, and s
 from typing import Any
 
 from ..._util.text import rejoin, well_formed
+from .json_values import freeze, merge_into
 from .messages import UIMessage
 from .parts import ReasoningUIPart, TextUIPart, ToolUIPart, UIPart
 from .value import V, build, fast_evolve, new, set_state
 
 HEAD = -1
 """In place of a part's index: the edit is to the message's own fields."""
+
+METADATA = -2
+"""In place of a part's index: the edit is to be merged into the message's metadata."""
 
 
 class TextBuffer:
@@ -98,15 +102,15 @@ class Revision:
         revision.index, revision.edit, revision.count, revision.depth = HEAD, {}, 0, 0
         return revision
 
-    def edited(self, index: int, edit: Any, count: int, part_count: int) -> "Revision":
-        """The next version of a message that has `part_count` parts."""
+    def edited(self, index: int, edit: Any, count: int, size: int) -> "Revision":
+        """The next version of a message that has `size` parts and metadata keys."""
         following = Revision()
         if self.built is not None:
             following.base, following.depth = self.built, 0
-        elif self.index == index != HEAD and self.edit is not None:
+        elif self.index == index >= 0 and self.edit is not None:
             # The new edit hides this one, so a run of deltas makes no chain.
             following.base, following.depth = self.base, self.depth
-        elif self.depth > part_count + 32:
+        elif self.depth > size + 32:
             # Build now and then, so that replaced parts are freed and reading stays cheap.
             following.base, following.depth = self.message(), 0
         else:
@@ -117,13 +121,13 @@ class Revision:
         following.built = None
         return following
 
-    def edits_since(self, old: "Revision") -> list[UIPart] | None:
-        """The part that changed since `old`, if any. None if `old` is not the revision before."""
+    def edits_since(self, old: "Revision") -> dict[int, UIPart] | None:
+        """By its index, any part that changed since `old`. None if that is not the one before."""
         if self is old:
-            return []
-        replaces_old = self.base is old.base and self.index == old.index != HEAD
+            return {}
+        replaces_old = self.base is old.base and self.index == old.index >= 0
         if replaces_old or self.base is old or self.base is old.built:
-            return [] if self.index == HEAD or self.edit is None else [self._edit()]
+            return {} if self.index < 0 or self.edit is None else {self.index: self._edit()}
         return None
 
     def message(self) -> UIMessage:
@@ -155,11 +159,15 @@ class Revision:
             edits.append(base)
             base = base.base
         state = base.__dict__.copy()
-        parts = list(base.parts)
+        parts, metadata = list(base.parts), None
         for revision in reversed(edits):
             index, edit = revision.index, revision._edit()
             if index == HEAD:
                 state |= edit
+            elif index == METADATA:
+                if metadata is not state["metadata"]:  # One copy serves a run of merges.
+                    metadata = state["metadata"] = dict(freeze(state["metadata"]))
+                merge_into(state["metadata"], edit)
             elif edit is None:
                 del parts[index:]
             elif index < len(parts):
@@ -167,4 +175,6 @@ class Revision:
             else:
                 parts.append(edit)
         state["parts"] = tuple(parts)
+        if metadata is not None:
+            state["metadata"] = freeze(state["metadata"])
         return state

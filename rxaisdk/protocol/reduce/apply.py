@@ -17,7 +17,7 @@ from ..model.events import (
     UIStreamEvent,
     UnknownStreamEvent,
 )
-from ..model.json_values import copy_json, deep_merge, freeze, same_json
+from ..model.json_values import copy_json, deep_merge, freeze
 from ..model.parts import ToolState
 from ..model.snapshot import ChatSnapshot, ChatStatus, assemble, with_head, with_progress
 from ..model.streaming import Revision
@@ -171,27 +171,30 @@ def _describe(
     """Give the reply its id and metadata."""
     if snapshot._progress.failure or (message_id is None and metadata is None):
         return snapshot
-    old, snapshot_head = draft_of(snapshot).head, snapshot._head
+    head, metadata = snapshot._head, freeze(metadata)
     # Some servers send one id for every reply. Two messages must never share one.
-    is_free = message_id and all(
-        m.id != message_id for m in (*snapshot_head.history, *snapshot_head.later)
-    )
-    head = {
-        "id": message_id if is_free else old.id,
-        "metadata": old.metadata if metadata is None else _merged(old.metadata, metadata, merge),
-    }
-    if head["id"] == old.id and same_json(head["metadata"], old.metadata):
-        return snapshot
-    return apply_rule(snapshot, lambda draft, _: draft.set_head(**head), None)
+    is_free = message_id and all(m.id != message_id for m in (*head.history, *head.later))
+
+    def describe(draft: Draft, _: None) -> None:
+        old = draft.metadata
+        if not (isinstance(old, dict) and isinstance(metadata, dict)):
+            if isinstance(old, (str, int, float)) and isinstance(metadata, Sized) and metadata:
+                tolerate(
+                    "metadata follows metadata that is not an object", "Always send an object."
+                )
+            if metadata is not None:
+                draft.set_metadata(metadata)
+        elif merge is deep_merge:
+            draft.merge_metadata(metadata)
+        else:
+            draft.set_metadata(_merged(old, metadata, merge))
+        if message_id and is_free:
+            draft.set_id(message_id)
+
+    return apply_rule(snapshot, describe, None)
 
 
 def _merged(old: Any, new: Any, merge: MergeMetadata) -> Any:
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        if isinstance(old, (str, int, float)) and isinstance(new, Sized) and new:
-            tolerate("metadata follows metadata that is not an object", "Always send an object.")
-        return new
-    if merge is deep_merge:
-        return freeze(deep_merge(old, new))
     try:
         return freeze(merge(copy_json(old), copy_json(new)))
     except Exception as error:

@@ -9,7 +9,7 @@ from ..model.events import (
 from ..model.json_values import FrozenDict
 from ..model.messages import UIMessage
 from ..model.parts import StepStartUIPart, ToolState, ToolUIPart, UIPart
-from ..model.snapshot import ChatSnapshot, current_places, is_asking
+from ..model.snapshot import ChatSnapshot, current_places, is_asking, reply_place
 from ..model.value import fast_evolve
 from .apply import apply_rule, draft_of
 from .draft import PART_RULES, Draft
@@ -73,8 +73,11 @@ def open_calls(snapshot: ChatSnapshot) -> list[ToolUIPart]:
 
 
 def awaits_approval(snapshot: ChatSnapshot) -> bool:
-    """Whether there are pending approvals. While the reply has one, this takes constant time."""
-    return bool(draft_of(snapshot).asking or snapshot.pending_approvals)
+    """Whether there are pending approvals. The draft knows that of the reply without a search."""
+    if draft_of(snapshot).asking:
+        return True
+    others = (snapshot.messages[n] for n in current_places(snapshot) if n != reply_place(snapshot))
+    return any(is_asking(call) for message in others for call in message.tool_calls())
 
 
 def place_of_question(snapshot: ChatSnapshot, approval_id: str) -> int | None:

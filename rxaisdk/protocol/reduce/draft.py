@@ -7,6 +7,7 @@ makes. To go on from an older snapshot, a new draft is built from that one's mes
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
+from ..model.json_values import freeze, merge_into, same_json, thawed
 from ..model.parts import (
     DataUIPart,
     ReasoningUIPart,
@@ -17,8 +18,7 @@ from ..model.parts import (
     UIPart,
 )
 from ..model.snapshot import is_asking
-from ..model.streaming import HEAD, Revision
-from ..model.value import fast_evolve
+from ..model.streaming import HEAD, METADATA, Revision
 
 R = TypeVar("R", bound=Callable[..., Any])
 
@@ -45,8 +45,13 @@ class Draft:
 
     def __init__(self, revision: Revision, first_open: int) -> None:
         self.tip = revision
-        self.head = revision.message()
-        self.parts: list[Any] = list(self.head.parts)
+        message = revision.message()
+        self.id = message.id
+        self.metadata = freeze(message.metadata)
+        """It becomes a plain dict of this draft's own at the first merge."""
+        self.parts: list[Any] = list(message.parts)
+        self.size = len(self.parts)
+        """About what it costs to build the message: its parts, and the keys that merges added."""
         self.steps: list[int] = []
         self.step_start = 0
         """The index of the first part of the current step."""
@@ -82,11 +87,12 @@ class Draft:
             self.record(index, part, 0)
 
     def record(self, index: int, edit: Any, count: int) -> None:
-        self.tip = self.tip.edited(index, edit, count, len(self.parts))
+        self.tip = self.tip.edited(index, edit, count, self.size)
 
     def append(self, part: UIPart) -> int:
         index = len(self.parts)
         self.parts.append(part)
+        self.size += 1
         self._index(index, part, may_be_open=True)
         self.put(index, part)
         return index
@@ -101,13 +107,26 @@ class Draft:
             elif isinstance(part, DataUIPart) and self.data.get((part.name, part.id)) == index:
                 del self.data[part.name, part.id]
         if length < len(self.parts):
+            self.size -= len(self.parts) - length
             del self.parts[length:]
             self.record(length, None, 0)
 
-    def set_head(self, **fields: Any) -> None:
-        """Change the message's id or metadata."""
-        self.head = fast_evolve(self.head, **fields)
-        self.record(HEAD, fields, 0)
+    def set_id(self, id: str) -> None:
+        if id != self.id:
+            self.id = id
+            self.record(HEAD, {"id": id}, 0)
+
+    def set_metadata(self, metadata: Any) -> None:
+        if not same_json(metadata, self.metadata):
+            self.metadata = metadata
+            self.record(HEAD, {"metadata": metadata}, 0)
+
+    def merge_metadata(self, update: dict[str, Any]) -> None:
+        self.metadata = thawed(self.metadata)
+        has_changed, added = merge_into(self.metadata, update)
+        self.size += added
+        if has_changed:
+            self.record(METADATA, update, 0)
 
     def latest_call(self, tool_call_id: str) -> int | None:
         indexes = self.calls.get(tool_call_id)

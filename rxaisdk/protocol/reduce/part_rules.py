@@ -49,7 +49,7 @@ def extend_text(draft: Draft, event: TextDeltaEvent | ReasoningDeltaEvent) -> No
             draft.put(index, streaming(draft.parts[index], "text", errors="replace"))
             pieces = draft.pieces[index]
         pieces.append(delta)
-        draft.tip = draft.tip.edited(index, draft.parts[index], len(pieces), len(draft.parts))
+        draft.tip = draft.tip.edited(index, draft.parts[index], len(pieces), draft.size)
 
 
 @PART_RULES.add

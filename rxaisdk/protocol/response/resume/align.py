@@ -48,7 +48,7 @@ class Alignment:
         self._open: dict[tuple[str, str], tuple[int, int]] = {}  # The item, and how much of it.
         self._calls: dict[str, int] = {}
         self._step = (offset, self._covered)
-        self._strays = False
+        self._has_diverged = False
         self.is_ahead = False
         """It has brought more than the outline holds."""
 
@@ -56,7 +56,7 @@ class Alignment:
     def is_behind(self) -> bool:
         missing = len(self._outline.items) - self.place
         lacks_text = missing == 0 and self._covered < self._outline.sizes[-1]
-        return missing > 0 or lacks_text or self._strays
+        return missing > 0 or lacks_text or self._has_diverged
 
     @property
     def has_matched_text(self) -> bool:
@@ -65,14 +65,15 @@ class Alignment:
     def fits(self, event: events.UIStreamEvent) -> bool:
         """Take in `event`. False if the replay cannot have begun at this offset."""
         if isinstance(event, events.ResetStepEvent):
-            (self.place, self._covered), self._strays = self._step, False
+            (self.place, self._covered), self._has_diverged = self._step, False
             self._calls = {id: at for id, at in self._calls.items() if at < self.place}
             self._open.clear()
-        elif self._strays and isinstance(event, (events.StartStepEvent, events.FinishEvent)):
+        elif self._has_diverged and isinstance(event, (events.StartStepEvent, events.FinishEvent)):
             return False
         elif not self._agrees(event):
-            self._strays = True  # The outline lacks what a reset has dropped.
-        return self._may_reset or not self._strays
+            # This may be content that a later `reset-step` removes, so it is not final yet.
+            self._has_diverged = True
+        return self._may_reset or not self._has_diverged
 
     def _agrees(self, event: events.UIStreamEvent) -> bool:
         match event:

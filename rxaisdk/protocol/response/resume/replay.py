@@ -18,6 +18,7 @@ from .align import Alignment, Outline
 from .delivered import DeliveredEvents, DuplicateFilter
 
 _FILTERED_AT_ONCE = 1000
+_MOST_PASSES = 16
 _HAS_OUTPUT = 4  # A call's stage is its index in `ToolState`. The three results count as one.
 _STAGES: dict[type, int] = {
     events.ToolInputStartEvent: 0,
@@ -73,6 +74,7 @@ class Replay:
         distinct = {(offsets[o.part_count], o.is_new_message): o for o in origins}
         self._origins = deque(distinct.values())
         self._ahead: dict[str, int] = {}
+        self._comparisons = 0
         self._begin()
 
     @property
@@ -94,14 +96,12 @@ class Replay:
         self.events.append(event)
         self._add_to_runs(event)
         unchecked = [event]
-        while self._alignment and not all(map(self._alignment.fits, unchecked)):
+        while self._alignment and not all(map(self._fits, unchecked)):
             if len(self._origins) == 1:
-                self._alignment = (
-                    None  # It differs from what is shown, so go by what was delivered.
-                )
+                # It differs from what is shown, so go by what was delivered.
+                self._alignment = None
             else:
-                self._origins.popleft()
-                self._begin()
+                self._next_origin()
                 unchecked = self.events
         if self._alignment and self._alignment.is_behind:
             if len(self.events) % _FILTERED_AT_ONCE == 0:
@@ -111,6 +111,21 @@ class Replay:
         return (
             any(map(_is_content, new_events)) if self._is_of_earlier_request() else bool(new_events)
         )
+
+    def _fits(self, event: UIStreamEvent) -> bool:
+        assert self._alignment
+        self._comparisons += 1
+        return self._alignment.fits(event)
+
+    def _next_origin(self) -> None:
+        self._origins.popleft()
+        # If all steps look alike, each origin fits for long, and trying them all is quadratic.
+        if (
+            self._comparisons
+            > _MOST_PASSES * (len(self.events) + len(self._outline.items)) + 10_000
+        ):
+            self._origins = deque([self._origins[-1]])
+        self._begin()
 
     def _add_to_runs(self, event: Any) -> None:
         is_delta = type(event) in _DELTAS

@@ -15,7 +15,7 @@ from fastapi.responses import StreamingResponse
 
 from rxaisdk import ChatProtocolError, ChatRequest, UIMessage, dump_messages, load_messages
 from rxaisdk import operators as ai
-from rxaisdk.relay import Relay
+from rxaisdk.relay import Relay, RelayFinishDetails
 from rxaisdk.transports import HttpChatTransport
 
 DATABASE = os.environ.get("DATABASE", "chats.db")
@@ -31,8 +31,23 @@ def query(sql: str, *values: str) -> list[tuple[str]]:
         return database.execute(sql, values).fetchall()
 
 
-def save(request: ChatRequest, messages: tuple[UIMessage, ...]) -> None:
-    query("REPLACE INTO chats VALUES (?, ?)", request.conversation_id, dump_messages(messages))
+def question(messages: tuple[UIMessage, ...]) -> str:
+    return next((message.id for message in reversed(messages) if message.role == "user"), "")
+
+
+def save_request(request: ChatRequest) -> None:
+    messages = dump_messages(request.messages)
+    query("REPLACE INTO chats VALUES (?, ?)", request.conversation_id, messages)
+
+
+def save_reply(finish: RelayFinishDetails) -> None:
+    chat_id, messages = finish.request.conversation_id, dump_messages(finish.messages)
+    before = stored(chat_id)
+    # Another worker may have stored a later question, which this reply must not replace.
+    if question(load_messages(before)) == question(finish.messages):
+        query(
+            "UPDATE chats SET messages = ? WHERE id = ? AND messages = ?", messages, chat_id, before
+        )
 
 
 def stored(chat_id: str) -> str:
@@ -43,7 +58,7 @@ def stored(chat_id: str) -> str:
 relay = Relay(
     HttpChatTransport(os.environ["UPSTREAM"]),
     ai.map_text(redact, reasoning=True),
-    on_finish=lambda finish: save(finish.request, finish.messages),
+    on_finish=save_reply,
     forward_headers=["retry-after"],
 )
 
@@ -68,7 +83,7 @@ async def send(request: Request) -> Response:
     posted = posted.with_history(load_messages(stored(posted.conversation_id)))
     response = await relay.send(posted)
     if response.status_code == 200:
-        save(posted, posted.messages)  # For a page that is reloaded while the reply streams.
+        save_request(posted)  # For a page that is reloaded while the reply streams.
     return StreamingResponse(response.body, response.status_code, response.headers)
 
 

@@ -67,6 +67,10 @@ class RouteTransport(PerLoopTransport[Resource]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._endpoint}>"
 
+    @property
+    def server_name(self) -> str | None:
+        return self._endpoint.url.raw_host
+
     @abstractmethod
     async def _request(
         self, target: Endpoint, headers: dict[str, str], body: bytes | None

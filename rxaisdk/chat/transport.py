@@ -39,6 +39,11 @@ class ChatTransport(ABC):
         """Attach to the chat's running stream. None means that there is nothing to resume."""
         return None
 
+    @property
+    def server_name(self) -> str | None:
+        """The host that it talks to, if any. A relay keeps that name from its clients."""
+        return None
+
     def on_interrupted(self, request: ChatRequest, interruption: Interruption) -> None:  # noqa: B027
         """Hear that the turn whose last request was `request` has been stopped, or has failed."""
 
@@ -85,6 +90,10 @@ class TransportWrapper(ChatTransport):
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         return await self._handle(request, self.inner.reconnect, is_resume=True)
+
+    @property
+    def server_name(self) -> str | None:
+        return self.inner.server_name
 
     def on_interrupted(self, request: ChatRequest, interruption: Interruption) -> None:
         self.inner.on_interrupted(request, interruption)

@@ -9,9 +9,13 @@ from reactivex import abc
 from .._util.text import rejoin, well_formed
 from ..protocol import (
     AbortEvent,
+    AppendPartEvent,
+    DataEvent,
     DoneEvent,
     ErrorEvent,
     FinishEvent,
+    FinishStepEvent,
+    MessageMetadataEvent,
     ReasoningDeltaEvent,
     ReasoningEndEvent,
     ReasoningStartEvent,
@@ -21,6 +25,7 @@ from ..protocol import (
     TextEndEvent,
     TextStartEvent,
     UIStreamEvent,
+    UnknownStreamEvent,
 )
 from ..protocol.internal import fast_evolve
 from .stage import Operator, Stage, operator
@@ -30,21 +35,32 @@ _TEXT = dict.fromkeys([TextStartEvent, TextDeltaEvent, TextEndEvent], TextDeltaE
 _REASONING = dict.fromkeys(
     [ReasoningStartEvent, ReasoningDeltaEvent, ReasoningEndEvent], ReasoningDeltaEvent
 )
+# Chinese and Japanese have no spaces, so their commas and stops end a word too.
+_WORD_END = r"[\s\u3001\u3002\uff01\uff0c\uff1b\uff1f]"
+_CUT_SHORT = ("length", "content-filter", "error", "interrupted")
+# Servers send these whether or not the model was cut short, so they tell nothing of the last word.
+_ENDS = TextEndEvent, ReasoningEndEvent, FinishStepEvent
+_ASIDES = DataEvent, MessageMetadataEvent, AppendPartEvent, UnknownStreamEvent
 
 
 def map_text(
-    fn: Callable[[str], str], boundary: str | re.Pattern[str] = r"\s", *, reasoning: bool = False
+    fn: Callable[[str], str],
+    boundary: str | re.Pattern[str] = _WORD_END,
+    *,
+    reasoning: bool = False,
 ) -> Operator[UIStreamEvent, UIStreamEvent]:
     """The same events, with each word of text replaced by `fn(word)`, however deltas cut it.
 
-    --delta("a se")--delta("cret b")----end--------------|
-    --delta(fn("a "))--delta(fn("secret "))--delta(fn("b")),end--|
+    --delta("a se")----delta("cret b")-------end--finish---------------------|
+    --delta(fn("a "))--delta(fn("secret "))-------delta(fn("b")),end,finish--|
 
-    The last word of a stream that is cut, aborted or fails is dropped, since it may be half of one.
+    The last word of a stream that is cut, aborted, fails or runs out of tokens is dropped, since
+    it may be half of one. So a part's last word and its end wait for the event that tells.
 
     Args:
         fn: Takes a word with the boundary that ends it, and returns the text to put there.
-        boundary: A regular expression for what ends a word, up to 64 characters long.
+        boundary: A regular expression for what ends a word, up to 64 characters long. By default,
+            white space, or a Chinese or Japanese comma or stop.
         reasoning: Whether to change reasoning too. A provider that signs it will refuse it back.
     """
     pattern, kinds = re.compile(boundary), _TEXT | _REASONING if reasoning else _TEXT
@@ -103,8 +119,12 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
         self._fn, self._boundary, self._kinds = fn, boundary, kinds
         self._parts: dict[tuple[Any, str], _Words] = {}
         self._has_started = False
+        self._ends: list[tuple[Any, _Words | None]] = []
+        """Ends that wait, each with its part's last word, until it is known if that is whole."""
 
     def on_next(self, value: Any) -> None:
+        if self._ends and type(value) not in _ENDS and type(value) not in _ASIDES:
+            self._release_ends(is_whole=not _cuts_short(value))
         kind = self._kinds.get(type(value))
         if kind is type(value):
             words = self._parts.get((kind, value.id))
@@ -118,32 +138,47 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
             if not (text or value.provider_metadata or value.extra):
                 return
             value = fast_evolve(value, delta=text)
+        elif type(value) in _ENDS:
+            words = self._parts.pop((kind, value.id), None) if kind else None
+            if self._ends or (words and words.rest()):
+                return self._ends.append((value, words))
         elif kind:
-            self._on_edge((kind, value.id), isinstance(value, TextEndEvent | ReasoningEndEvent))
+            self._on_start((kind, value.id))
         elif self.require_event(value):
             self._on_other(value)
         else:
             return
         self.emit(value)
 
-    def _on_edge(self, key: tuple[Any, str], is_end: bool) -> None:
+    def on_end(self, error: Exception | None) -> Exception | None:
+        if error is None:  # After a cut the parts stay open, so that a resume can finish them.
+            self._release_ends(is_whole=True)
+        return error
+
+    def _release_ends(self, *, is_whole: bool) -> None:
+        ends, self._ends = self._ends, []
+        for end, words in ends:
+            if words and is_whole:
+                self._flush((self._kinds[type(end)], end.id), words)
+            self.emit(end)
+
+    def _on_start(self, key: tuple[Any, str]) -> None:
         words = self._parts.pop(key, None)
-        if words and (is_end or not words.is_stale):
+        if words and not words.is_stale:
             self._flush(key, words)
-        if not is_end:
-            self._parts[key] = _Words(self._boundary)
+        self._parts[key] = _Words(self._boundary)
 
     def _on_other(self, event: UIStreamEvent) -> None:
         if isinstance(event, StartEvent):
             self._has_started = True
             for words in self._parts.values():  # In a merged stream, these parts may yet go on.
                 words.is_stale = True
+        elif _cuts_short(event) or isinstance(event, DoneEvent):
+            self._parts.clear()
         elif isinstance(event, FinishEvent):
             for key, words in self._parts.items():
                 if not words.is_stale:
                     self._flush(key, words)
-            self._parts.clear()
-        elif isinstance(event, ResetStepEvent | AbortEvent | ErrorEvent | DoneEvent):
             self._parts.clear()
 
     def _flush(self, key: tuple[Any, str], words: _Words) -> None:
@@ -158,3 +193,10 @@ class _MapText(Stage[UIStreamEvent, UIStreamEvent]):
         except Exception as error:
             self.on_error(error)
             return ""
+
+
+def _cuts_short(event: UIStreamEvent) -> bool:
+    """Whether the text before `event` may end in the middle of a word."""
+    if isinstance(event, FinishEvent):
+        return (event.finish_reason or "").replace("_", "-") in _CUT_SHORT
+    return isinstance(event, ResetStepEvent | AbortEvent | ErrorEvent)

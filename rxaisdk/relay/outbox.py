@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from .._util.inbox import Inbox
-from ..protocol import ChatConnectionError, UIStreamEvent
+from ..protocol import ChatConnectionError, DoneEvent, UIStreamEvent
 from ..protocol.internal import DONE, encode_event
 
 KEEP_ALIVE_SECONDS = 15.0
@@ -25,24 +25,30 @@ class _Batch(NamedTuple):
 class Outbox:
     """Encodes events for the client, and holds the upstream back while the client is behind.
 
-    `on_taken` is called with the events that the client gets, when it gets them.
+    `on_taken` is called with the events that the client gets, when it gets them. If the client
+    leaves, `on_left` is called, and `on_taken` then has all the other events as they come.
     """
 
-    def __init__(self, on_taken: Callable[[list[UIStreamEvent]], None]) -> None:
+    def __init__(
+        self, on_taken: Callable[[list[UIStreamEvent]], None], on_left: Callable[[], None]
+    ) -> None:
         self.loop = asyncio.get_running_loop()
         self.has_left = False
-        self.is_sealed = False
-        """No more events go in."""
         self.is_drained = asyncio.Event()
         """The client has had the last event, or has left."""
-        self._on_taken = on_taken
+        self._on_taken, self._on_left = on_taken, on_left
+        self._is_sealed = self._is_complete = False
         self._inbox: Inbox[_Batch] = Inbox()  # It never has more than one batch.
         self._room = asyncio.Event()
         self._taken_at = self.loop.time()
         self._timer = self.loop.call_later(KEEP_ALIVE_SECONDS, self._on_timer)
 
     def put(self, event: UIStreamEvent) -> None:
-        self._add(encode_event(event)).events.append(event)
+        data = encode_event(event)
+        if self.has_left:
+            self._on_taken([event])
+        else:
+            self._add(data).events.append(event)
 
     def room(self) -> Awaitable[object] | None:
         """What to await before reading more of the upstream, if the client is behind."""
@@ -53,21 +59,26 @@ class Outbox:
         return self._room.wait()
 
     def seal(self) -> None:
-        self.is_sealed = True
+        """No more events go in. [DONE] counts as taken with the last of them."""
+        self._is_sealed = True
         if not any(batch.events for batch in self._inbox.values):
-            self.is_drained.set()
+            self._drain()
 
-    def close(self) -> None:
+    def close(self, last: UIStreamEvent | None) -> None:
+        """End the body, with `last` before its [DONE]."""
         self._timer.cancel()
-        self._add(DONE)
+        if not self.has_left:
+            self._add(encode_event(last) + DONE if last else DONE)
         self._inbox.end()
 
     def leave(self) -> None:
-        if not self._inbox.has_ended:
+        if not (self._inbox.has_ended or self.has_left):
             self.has_left = True
-            self._inbox.values.clear()
+            self._on_left()
+            if self._inbox.values:
+                self._on_taken(self._inbox.values.popleft().events)
             self._room.set()
-            self.seal()
+            self._drain() if self._is_sealed else self.is_drained.set()
 
     async def take(self) -> bytes:
         try:
@@ -83,9 +94,15 @@ class Outbox:
         self._taken_at = self.loop.time()
         self._on_taken(events)
         self._room.set()
-        if self.is_sealed:
-            self.is_drained.set()
+        if self._is_sealed:
+            self._drain()
         return bytes(data)
+
+    def _drain(self) -> None:
+        if not self._is_complete:
+            self._is_complete = True
+            self._on_taken([DoneEvent()])
+        self.is_drained.set()
 
     def _add(self, data: bytes) -> _Batch:
         if not self._inbox.values:
@@ -110,8 +127,8 @@ class Outbox:
 class OutboxBody:
     """The client's end. No task refers to it, so a client that drops it is seen to have left."""
 
-    def __init__(self, outbox: Outbox, relayed: asyncio.Task[None]) -> None:
-        self._outbox, self._relayed = outbox, relayed
+    def __init__(self, outbox: Outbox, reported: asyncio.Future[None]) -> None:
+        self._outbox, self._reported = outbox, reported
 
     def __aiter__(self) -> Self:
         return self
@@ -121,10 +138,10 @@ class OutboxBody:
 
     async def aclose(self) -> None:
         self._outbox.leave()
-        if not self._relayed.done():
-            await asyncio.wait([self._relayed])  # If this is cancelled, `on_finish` goes on.
+        if not self._reported.done():
+            await asyncio.wait([self._reported])  # If this is cancelled, `on_finish` goes on.
 
     def __del__(self) -> None:
-        if not self._relayed.done():
+        if not self._reported.done():
             with suppress(RuntimeError):  # The loop is closed.
                 self._outbox.loop.call_soon_threadsafe(self._outbox.leave)

@@ -26,7 +26,8 @@ class StreamRepairer:
     def __init__(
         self, emit: Callable[[UIStreamEvent], None], reply_id: str | None, *, is_resume: bool
     ) -> None:
-        self.is_finished = False
+        self.needs_finish = not is_resume
+        """It has bare parts. After a `start`, a missing `finish` may mean that more will come."""
         self._emit, self._reply_id = emit, reply_id
         self._is_midway = is_resume  # The client may have calls open that began before.
         self._inputs: set[str] = set()
@@ -40,7 +41,7 @@ class StreamRepairer:
         if self._reply_id:
             event = self._named(event)
         if kind is StartEvent:
-            self._is_midway = self.is_finished = False
+            self._is_midway = self.needs_finish = False
         elif kind is ResetStepEvent:
             self._inputs.clear()
         elif kind is ToolInputStartEvent:
@@ -49,7 +50,7 @@ class StreamRepairer:
             if not (event.tool_call_id in self._inputs or self._is_midway):
                 return  # A delta names no tool to start a call with. The whole input comes later.
         elif kind in (FinishEvent, AbortEvent, ErrorEvent):
-            self.is_finished = True
+            self.needs_finish = False
             if kind is FinishEvent and event.finish_reason not in (None, *get_args(FinishReason)):
                 event = fast_evolve(event, finish_reason="other")
         self._emit(event)

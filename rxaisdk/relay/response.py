@@ -1,105 +1,118 @@
 """One response on its way through a relay.
 
-upstream ─► bytes ─► response_events() ─► operators ─► StreamRepairer ─► Outbox ─► client
-                                                                           └─► ClientTranscript
+UpstreamEvents ─► operators ─► StreamRepairer ─► Outbox ─► client
+                                                    └─► ClientTranscript ─► on_finish
 """
 
 import asyncio
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import Sequence
 
 from reactivex import abc
 
-from .._util.callbacks import log
-from ..chat import ChatRequest
-from ..chat.body import BodyReader
-from ..chat.pipeline import response_events
-from ..chat.response import close_body
-from ..operators.chain import EndCheck, EventOperator, apply_operators, operator_error
-from ..operators.stage import Sink, Stage, join, operator
-from ..protocol import ErrorEvent, FinishEvent, Limits, ResponseInfo, UIStreamEvent
-from ..protocol.internal import Posted, ReadOptions, ResponseReader, fast_evolve, open_reader
-from .failures import chunk_text, without_addresses
+from ..operators.chain import EventOperator, apply_operators, operator_error
+from ..operators.stage import Joinable, Sink, Stage, join, operator
+from ..protocol import ErrorEvent, FinishEvent, UIStreamEvent
+from ..protocol.internal import fast_evolve
+from .addresses import without_addresses
+from .failures import UNSAVED, chunk_text
 from .outbox import Outbox
 from .repair import StreamRepairer
 from .transcripts import ClientTranscript
+from .upstream import UpstreamEvents
 
 
 class RelayedResponse:
-    """Reads the upstream's body into an outbox, and tells `transcript` when that is drained."""
+    """Reads the upstream into an outbox, and reports `transcript` when that is drained.
 
-    def __init__(self, request: ChatRequest, transcript: ClientTranscript) -> None:
-        self.outbox = Outbox(transcript.add)
-        self._request, self._transcript = request, transcript
+    If the client leaves, what it had is reported at once, so that a page that is loaded again
+    finds its question. If the upstream's run goes on, the whole reply is reported after that.
+    """
+
+    def __init__(self, upstream: UpstreamEvents, transcript: ClientTranscript) -> None:
+        self.outbox = Outbox(transcript.add, transcript.on_left)
+        self.reported: asyncio.Future[None] = self.outbox.loop.create_future()
+        """Done once `on_finish` has had what the client has."""
+        self._upstream, self._transcript = upstream, transcript
         self._repairer = StreamRepairer(
-            self.outbox.put, transcript.reply_id, is_resume=request.is_resume
+            self.outbox.put, transcript.reply_id, is_resume=upstream.info.is_resume
         )
         self._subscription: abc.DisposableBase | None = None
+        self._stopped = asyncio.Event()
         self._cause: Exception | None = None
+        self._is_whole = self._has_error_chunk = False
 
-    async def run(
-        self, upstream: AsyncIterable[bytes], operators: Sequence[EventOperator], limits: Limits
-    ) -> None:
-        outbox = self.outbox
-        body = self._body = BodyReader(upstream, outbox.room)
-        info = ResponseInfo(is_resume=self._request.is_resume)
-        events = body.pipe(
-            response_events(limits, info),
-            EndCheck(self._upstream_reader(), body.expect_close),
-            operator(_WithoutAddresses),
-            apply_operators(operators, info),
+    async def run(self, operators: Sequence[EventOperator]) -> None:
+        outbox, upstream, transcript = self.outbox, self._upstream, self._transcript
+        name = upstream.server_name
+        events = Joinable(upstream.attach).pipe(
+            operator(lambda observer, _: _WithoutAddresses(observer, name)),
+            apply_operators(operators, upstream.info),
         )
         self._subscription = join(events, Sink(self._on_event, self._end))
-        reading = asyncio.create_task(body.read())
+        upstream.start(outbox.room).add_done_callback(self._on_upstream_done)
         try:
             await outbox.is_drained.wait()
+            if outbox.has_left and transcript.is_stored:
+                upstream.detach()
+                await self._report()
+                await self._stopped.wait()
         except asyncio.CancelledError:  # The loop is shutting down.
             outbox.leave()
             raise
         finally:
-            self._stop_reading()
-            await asyncio.wait([reading])
-            try:
-                await close_body(upstream)  # At a shutdown, the reading may never have begun.
-            except Exception:
-                log.exception("The upstream of a relay could not be closed")
-            await self._transcript.close(self._cause, has_left=outbox.has_left)
-            outbox.close()
+            self.stop()
+            await upstream.aclose()
+            if not self.reported.done():
+                await self._report()
+            if self._is_whole or upstream.has_gone_on:
+                await transcript.report_rest(self._cause)
+            transcript.close(is_finished=self._is_whole and not (self._cause or outbox.has_left))
 
-    def _upstream_reader(self) -> ResponseReader:
-        request = self._request
-        if request.is_resume:  # It may begin anywhere, even after the calls that it speaks of.
-            return open_reader(Posted(()), ReadOptions(skips_unknown_calls=True))
-        return open_reader(
-            Posted(request.messages, request.trigger, request.message_id), ReadOptions()
-        )
+    def stop(self) -> None:
+        """Take no more events."""
+        self._stopped.set()
+        if self._subscription:
+            self._subscription.dispose()
+        self._upstream.dispose()
+
+    def _on_upstream_done(self, _: object) -> None:
+        if not self._upstream.has_ended:  # Otherwise, an operator may have more to emit.
+            self.stop()
+
+    async def _report(self) -> None:
+        is_saved = await self._transcript.report(self._cause)
+        self.outbox.close(None if is_saved or self._has_error_chunk else ErrorEvent(UNSAVED))
+        self.reported.set_result(None)
 
     def _on_event(self, event: UIStreamEvent) -> None:
-        if not self.outbox.is_sealed:
+        if not self._stopped.is_set():
             try:
                 self._repairer.add(event)
             except Exception as error:  # An operator has put something in it that is not JSON.
                 self._end(operator_error(error))
             if type(event) is ErrorEvent:  # useChat reads no further.
+                self._has_error_chunk = True
                 self._end(None)
 
     def _end(self, error: Exception | None) -> None:
-        if not self.outbox.is_sealed:
+        if not self._stopped.is_set():
+            self._cause, self._is_whole = error, error is None
             if error:
-                self._cause = error
+                self._has_error_chunk = True
                 self._repairer.add(ErrorEvent(chunk_text(error)))
-            elif not self._repairer.is_finished:
+            elif self._repairer.needs_finish:
                 self._repairer.add(FinishEvent())
             self.outbox.seal()
-        self._stop_reading()
-
-    def _stop_reading(self) -> None:
-        if self._subscription:
-            self._subscription.dispose()
-        self._body.dispose()
+        self.stop()
 
 
 class _WithoutAddresses(Stage[UIStreamEvent, UIStreamEvent]):
+    def __init__(self, observer: abc.ObserverBase[UIStreamEvent], server_name: str | None) -> None:
+        super().__init__(observer)
+        self._server_name = server_name
+
     def on_next(self, value: UIStreamEvent) -> None:
         if type(value) is ErrorEvent:
-            value = fast_evolve(value, error_text=without_addresses(value.error_text))
+            text = without_addresses(value.error_text, self._server_name)
+            value = fast_evolve(value, error_text=text)
         self.emit(value)

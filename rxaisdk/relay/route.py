@@ -57,10 +57,11 @@ def application(
             return web.Response(status=400, text=str(error))
         except web.RequestPayloadError:
             return web.Response(status=400, text="the body cannot be decoded")
-        return await _answer(request, transport.send(posted))
+        return await _answer(request, transport.send(posted), transport.server_name)
 
     async def resume(request: web.Request) -> web.StreamResponse:
-        return await _answer(request, transport.reconnect(ChatRequest(request.match_info["id"])))
+        asked = ChatRequest(request.match_info["id"])
+        return await _answer(request, transport.reconnect(asked), transport.server_name)
 
     app = web.Application(client_max_size=max_request_bytes, middlewares=[guard])
     app.on_response_prepare.append(allow)
@@ -78,12 +79,12 @@ def _preflight(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 async def _answer(
-    request: web.Request, pending: Awaitable[ChatResponse | None]
+    request: web.Request, pending: Awaitable[ChatResponse | None], server_name: str | None
 ) -> web.StreamResponse:
     try:
         response = await pending
     except Exception as error:
-        response = error_response(error)
+        response = error_response(error, server_name)
     if response is None:
         return web.Response(status=204)
     headers = {

@@ -5,20 +5,22 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from ..chat import ChatRequest, ChatResponse, ChatTransport, TransportWrapper
-from ..chat.body import read_http_error
-from ..chat.response import close_body
+from ..chat import ChatRequest, ChatResponse, ChatTransport, Reconnect, Retry, TransportWrapper
 from ..operators.chain import EventOperator, require_operators
 from ..protocol import ChatError, ChatHttpError, Limits
-from ..protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS, is_success
+from ..protocol.internal import DEFAULT_LIMITS, STREAM_HEADERS
+from .cache import ResumeCache
 from .failures import error_response
-from .outbox import Outbox, OutboxBody
+from .outbox import OutboxBody
 from .response import RelayedResponse
-from .transcripts import ClientTranscript, OnFinish, ResumeCache
+from .transcripts import ClientTranscript, OnFinish
+from .upstream import UpstreamEvents, UpstreamOptions
 
 # `x-accel-buffering` keeps nginx from holding the events back.
 _HEADERS = {**STREAM_HEADERS, "cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
-_running: dict[asyncio.Task[None], tuple["Relay", Outbox]] = {}  # The loop holds tasks weakly.
+_SHUTDOWN_SECONDS = 5.0
+# The loop holds tasks weakly.
+_running: dict[asyncio.Task[None], tuple["Relay", RelayedResponse]] = {}
 
 
 class Relay(TransportWrapper):
@@ -30,7 +32,11 @@ class Relay(TransportWrapper):
         upstream: The route behind the relay.
         operators: Each from events to events, applied afresh for each response.
         on_finish: Takes a `RelayFinishDetails` when a stream has ended in any way, with the
-            transcript that the client has. It may be async. The body ends after it.
+            transcript that the client has. It may be async. The body ends after it, and with an
+            `error` chunk if it raises. If the client has left and the upstream finishes the reply
+            all the same, it is called again with the whole reply.
+        retry: As on a chat, towards the upstream.
+        reconnect: As on a chat. The operators and the client see one stream, with no cut.
         forward_headers: The names of the upstream's response headers that the client may see.
         limits: For the upstream's responses.
     """
@@ -40,6 +46,8 @@ class Relay(TransportWrapper):
         upstream: ChatTransport,
         *operators: EventOperator,
         on_finish: OnFinish | None = None,
+        retry: Retry | None = None,
+        reconnect: Reconnect | None = None,
         forward_headers: Iterable[str] = (),
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
@@ -48,63 +56,62 @@ class Relay(TransportWrapper):
             raise TypeError("forward_headers must be a list of names")
         self._operators, self._on_finish = require_operators(operators), on_finish
         self._forwarded = {name.lower() for name in forward_headers}
-        self._limits, self._cache = limits, ResumeCache()
+        self._options, self._cache = UpstreamOptions(retry, reconnect, limits), ResumeCache()
 
     async def send(self, request: ChatRequest) -> ChatResponse:
         """Post `request` upstream. The response's status, headers and body are for the client."""
-        response = await self._relay(attrs.evolve(request, is_resume=False, context=None))
-        return response or error_response(ChatError("send() returned no stream"))
+        response = await self._respond(attrs.evolve(request, is_resume=False), self._on_finish)
+        assert response
+        return response
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
         """Attach to the chat's running stream. None means that there is none: answer 204."""
-        return await self._relay(attrs.evolve(request, is_resume=True, context=None))
+        return await self._respond(attrs.evolve(request, is_resume=True), self._on_finish)
 
     async def aclose(self) -> None:
-        """Wait for the calls of `on_finish` that are due, and close an upstream with no users."""
+        """Wait for the calls of `on_finish` that are due, and close an upstream with no users.
+
+        A reply whose client has left gets 5 s to finish, and is then reported as it stands.
+        """
         loop = asyncio.get_running_loop()
         ending = {
-            task
-            for task, (relay, outbox) in _running.copy().items()
-            if relay is self and outbox.loop is loop and outbox.is_drained.is_set()
+            task: relayed
+            for task, (relay, relayed) in _running.copy().items()
+            if relay is self and relayed.outbox.loop is loop and relayed.outbox.is_drained.is_set()
+            if task is not asyncio.current_task()
         }
-        if ending := ending - {asyncio.current_task()}:
+        if ending:
+            await asyncio.wait(ending, timeout=_SHUTDOWN_SECONDS)
+            for relayed in ending.values():
+                relayed.stop()
             await asyncio.wait(ending)
         await super().aclose()
 
-    async def _relay(self, request: ChatRequest) -> ChatResponse | None:
-        """The request has lost its `context`: the relay, not that chat, reads the upstream."""
+    async def _respond(
+        self, request: ChatRequest, on_finish: OnFinish | None
+    ) -> ChatResponse | None:
+        # The relay reads the upstream, and not the chat that may have made the request.
+        asked = request = attrs.evolve(request, context=None)
+        transcript = ClientTranscript(self._cache, request, on_finish)
+        if request.is_resume:
+            # Ask for a replay: the client's count is of other events, and operators need them all.
+            headers = {**request.response_headers, **transcript.record.headers}
+            asked = attrs.evolve(request, events_received=0, response_headers=headers)
+        upstream = UpstreamEvents(self.inner, asked, self._options)
         try:
-            response = await (
-                self._resume(request) if request.is_resume else self.inner.send(request)
-            )
-            if response and not is_success(response.status_code):
-                raise await read_http_error(response)
-        except Exception as error:
+            response = await upstream.open()
+        except ChatError as error:
             shown = self._shown(error.headers) if isinstance(error, ChatHttpError) else {}
-            return error_response(error, shown)
-        if response is None or (request.is_resume and response.status_code == 204):
-            await close_body(response and response.body)
+            return error_response(error, self.server_name, shown)
+        if response is None:
             return None
-        headers = response.headers
-        relayed = RelayedResponse(
-            request, ClientTranscript(self._cache, request, headers, self._on_finish)
-        )
-        task = asyncio.create_task(relayed.run(response.body, self._operators, self._limits))
-        _running[task] = self, relayed.outbox
+        transcript.open(response.headers)
+        relayed = RelayedResponse(upstream, transcript)
+        task = asyncio.create_task(relayed.run(self._operators))
+        _running[task] = self, relayed
         task.add_done_callback(_running.pop)
-        return ChatResponse(
-            200, {**self._shown(headers), **_HEADERS}, OutboxBody(relayed.outbox, task)
-        )
-
-    async def _resume(self, request: ChatRequest) -> ChatResponse | None:
-        headers = {
-            **request.response_headers,
-            **self._cache.record(request.conversation_id).headers,
-        }
-        # Ask for a replay: the client's count is of other events, and operators need them all.
-        return await self.inner.reconnect(
-            attrs.evolve(request, events_received=0, response_headers=headers)
-        )
+        body = OutboxBody(relayed.outbox, relayed.reported)
+        return ChatResponse(200, {**self._shown(response.headers), **_HEADERS}, body)
 
     def _shown(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: content for name, content in headers.items() if name in self._forwarded}

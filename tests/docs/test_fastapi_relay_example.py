@@ -74,7 +74,7 @@ async def test_a_refusal_reaches_the_client(node, relay_to):
 
 async def test_a_page_that_leaves_and_is_loaded_after_a_restart_resumes(node, relay_to, tmp_path):
     wire = Wire()
-    wire.reconnect = ScriptedTransport([], resumes=[reply("So ", "far, so good")]).reconnect
+    wire.reconnect = ScriptedTransport([], resumes=[None, reply("So ", "far, so good")]).reconnect
     async with serve(wire) as upstream:
         async with relay_to(upstream) as url, aiohttp.ClientSession() as http:
             got = await http.post(url, json={"id": "chat", "messages": [USER]})
@@ -102,3 +102,14 @@ async def test_a_page_that_posts_its_last_message_alone_keeps_its_history(relay_
                 await chat.send_text(question)
             assert load_messages(await history(url)) == chat.snapshot.messages
     assert texts(chat.snapshot) == ["One", "1", "Two", "2"]
+
+
+async def test_an_old_reply_in_one_worker_does_not_replace_a_later_one_from_another(relay_to):
+    wire = Wire()
+    async with serve(wire) as slow, serve(ScriptedTransport([reply("New")])) as quick:
+        async with relay_to(slow) as one, relay_to(quick) as two, aiohttp.ClientSession() as http:
+            old = await http.post(one, json={"id": "chat", "messages": [USER]})
+            later = await ChatController(HttpChatTransport(two), id="chat").send_text("Later")
+            await wire.write(*reply("Old"), end=True)
+            await old.read()
+            assert load_messages(await history(one)) == later.messages

@@ -6,11 +6,23 @@ import reactivex as rx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rxaisdk import ChatConnectionError, ChatSnapshot, read_message
+from rxaisdk import ChatConnectionError, ChatSnapshot, Reconnect, read_message
 from rxaisdk import operators as ai
 
 from ..support.relay import redact
-from ..support.streams import FINISH, START, STEP, collect, delta, events, text
+from ..support.streams import (
+    FINISH,
+    START,
+    STEP,
+    call,
+    collect,
+    data,
+    delta,
+    events,
+    reply,
+    scripted,
+    text,
+)
 
 OPEN = {"type": "text-start", "id": "t"}
 
@@ -101,3 +113,47 @@ def test_a_function_that_fails_ends_the_stream(fn, piece):
 def test_it_takes_events_alone():
     (error,) = collect(rx.just(ChatSnapshot()).pipe(ai.map_text(redact)))
     assert "takes events" in str(error)
+
+
+END = {"type": "text-end", "id": "t"}
+STEP_END = {"type": "finish-step"}
+ERROR = {"type": "error", "errorText": "No"}
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [END, ERROR, STEP_END, FINISH | {"finishReason": "error"}],
+        [END, STEP_END, ERROR],
+        [END, {"type": "abort"}],
+        [END, STEP_END, FINISH | {"finishReason": "length"}],
+        [END, FINISH | {"finishReason": "content-filter"}],
+        [FINISH | {"finishReason": "length"}],
+    ],
+)
+def test_half_a_word_stays_out_when_its_part_is_closed_first(ending):
+    assert mapped([OPEN, delta("a secre"), *ending]) == [OPEN, delta("a "), *ending]
+
+
+def test_data_does_not_wait_for_the_last_word_and_does_not_release_it():
+    usage, length = data("usage", 1), FINISH | {"finishReason": "length"}
+    assert mapped([*text("secre"), usage, length]) == [OPEN, usage, END, length]
+    assert mapped([*text("secret"), usage, FINISH]) == [OPEN, usage, delta("***"), END, FINISH]
+
+
+@pytest.mark.parametrize("following", [[call()], [STEP_END, STEP], [STEP_END, FINISH], [OPEN]])
+def test_the_last_word_goes_out_with_the_event_that_shows_it_whole(following):
+    source = rx.concat(rx.from_iterable(events(*text("a secret"), *following)), rx.never())
+    assert collect(source.pipe(ai.map_text(redact))) == events(*text("a ", "***"), *following)
+
+
+def test_chinese_that_runs_out_of_tokens_loses_only_its_last_clause():
+    chunks = mapped([*text("你好。", "今天很", "好"), FINISH | {"finishReason": "length"}])
+    assert read_message(chunks).text == "你好。"
+
+
+async def test_a_chat_that_is_cut_after_a_parts_end_gets_the_last_word_from_the_replay():
+    whole = reply("a secret")
+    options = {"operators": [ai.map_text(redact)], "reconnect": Reconnect(delay=0)}
+    chat, _ = scripted([*whole[:-1], ConnectionResetError()], resumes=[whole], **options)
+    assert (await chat.send_text("Hi")).raise_for_error().reply.text == "a ***"

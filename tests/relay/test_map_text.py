@@ -15,7 +15,7 @@ from ..support.streams import FINISH, USER, delta, text
 @pytest.mark.parametrize(
     "before",
     [
-        ops.delay_subscription(0.001),
+        ops.delay_subscription(0.02),  # RxPY hangs if its timer fires while it is subscribing.
         lambda events: rx.timer(0.001).ignore_elements().concat(events),
         ops.map(lambda e: TextDeltaEvent(e.id, e.delta) if e.type == "text-delta" else e),
     ],

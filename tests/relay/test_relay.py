@@ -52,6 +52,7 @@ from ..support.streams import (
 
 OPEN = {"type": "text-start", "id": "t"}
 CUT = {"type": "error", "errorText": "The upstream's response was cut short."}
+UNSAVED = {"type": "error", "errorText": "The relay could not save the chat."}
 FAILED = {"type": "error", "errorText": "The relay failed."}
 
 
@@ -154,10 +155,14 @@ async def test_the_upstreams_error_chunk_passes_without_its_address():
     ("kind", "body", "shown"),
     [
         ("text/plain", b"Too long", b"Too long"),
-        ("text/plain", b"see http://inner.test/x or inner:8000.", b"see the server or the server."),
+        ("text/plain", b"see http://a.test/x or inner.test:80.", b"see the server or the server."),
         ("application/json", b'{"a":"http://inner.test/x","b":1}', b'{"a":"the server","b":1}'),
         ("application/json", rb'["http:\/\/inner.test"]', b'["the server"]'),
-        ("text/html", b"<p>Apache at inner.test Port 80", b"HTTP 429 Too Many Requests"),
+        (
+            "text/html",
+            b"<p>Apache at inner.test Port 80",
+            b"The upstream answered with the status 429.",
+        ),
     ],
 )
 async def test_a_refusal_keeps_its_status_and_names_no_address(kind, body, shown):
@@ -279,6 +284,7 @@ async def test_operators_may_emit_later_or_on_a_thread_and_subscribe_late_or_twi
 
 async def test_a_client_that_stops_closes_the_upstream_and_is_saved():
     wire, finishes = Wire(), []
+    wire.has_stream = False
 
     async def save(finish):
         await asyncio.sleep(0)
@@ -296,17 +302,19 @@ async def test_a_client_that_stops_closes_the_upstream_and_is_saved():
     ]
 
 
-async def test_on_finish_lacks_what_the_client_never_took():
+async def test_what_the_client_never_took_is_reported_after_what_it_has():
     wire, finishes = Wire(), []
     body = (await Relay(wire, on_finish=finishes.append).send(REQUEST)).body
     await wire.write(START, OPEN, delta("taken"))
     await anext(body)
     await wire.write(delta(" left"), FINISH, end=True)
     await body.aclose()
-    assert [(f.message.text, f.is_abort) for f in finishes] == [("taken", True)]
+    await settle()
+    reports = [(finish.message.text, finish.is_abort) for finish in finishes]
+    assert (reports, wire.resumes) == ([("taken", True), ("taken left", False)], [])
 
 
-async def test_the_body_ends_after_on_finish_even_if_it_raises(caplog):
+async def test_the_body_ends_after_on_finish_and_with_an_error_if_that_raises(caplog):
     may_end = asyncio.Event()
 
     async def save(finish):
@@ -318,12 +326,20 @@ async def test_the_body_ends_after_on_finish_even_if_it_raises(caplog):
     await settle()
     assert not reading.done()
     may_end.set()
-    assert ((await reading)[-1], "on_finish raised" in caplog.text) == (FINISH, True)
+    assert ((await reading)[-2:], "on_finish raised" in caplog.text) == ([FINISH, UNSAVED], True)
+
+
+async def test_a_failed_save_fails_the_turn_and_hides_no_earlier_error():
+    snapshot = await ChatController(relay_of(reply("x"), on_finish=fail)).send_text("Hi")
+    assert (snapshot.reply.text, str(snapshot.error)) == ("x", UNSAVED["errorText"])
+    assert await relayed(relay_of([sse(start("m"))], on_finish=fail)) == [start("m"), CUT]
 
 
 @pytest.mark.parametrize("how", ["dropped", "closed", "cancelled"])
 async def test_the_upstreams_connection_closes_however_a_body_is_let_go(how):
     async def handle(request, writer):
+        if request.method == "GET":
+            return writer.write(response(b"", 404))
         writer.write(head() + chunked(b": hello\n\n", end=False))
         return True
 
@@ -341,15 +357,18 @@ async def test_the_upstreams_connection_closes_however_a_body_is_let_go(how):
             await settle()
             reading.cancel()
         await finished.wait()
+        await relay.aclose()
 
 
 def test_a_body_that_is_kept_and_never_read_is_given_up():
     async def main():
         wire, finished = Wire(), asyncio.Event()
+        wire.has_stream = False
         got = await Relay(wire, on_finish=lambda _: finished.set()).send(REQUEST)
         await finished.wait()
         with pytest.raises(ChatConnectionError, match="unread"):
             await read(got)
+        await settle()
         return wire.open
 
     assert run_in_virtual_time(main()) == ([], 60)
@@ -399,13 +418,16 @@ async def test_a_bare_resume_is_redacted_and_saved_with_its_history():
     wire, finishes = Wire(), []
     relay = Relay(wire, ai.map_text(redact), on_finish=finishes.append)
     body, (named, *_) = await leave_midway(relay, wire, START, STEP, OPEN, delta("a se"))
+    wire.has_stream = False
     await body.aclose()
+    await settle()
+    wire.has_stream = True
     resumed = await relay.reconnect(ChatRequest("chat", events_received=4))
     await wire.write(*reply("a se", "cret"), end=True)
     assert chunks(await read(resumed)) == [named, STEP, *text("a ", "***"), FINISH]
     assert [texts(finish) for finish in finishes] == [["Hi", "a "], ["Hi", "a ***"]]
     assert {finish.message.id for finish in finishes} == {named["messageId"]}
-    assert wire.resumes[0].events_received == 0
+    assert wire.resumes[-1].events_received == 0
 
 
 async def test_a_resume_in_the_middle_of_a_word_does_not_leak_its_end():
@@ -464,8 +486,8 @@ async def test_a_last_message_alone_is_stored_only_with_its_history(caplog):
     finishes, upstream = [], ScriptedTransport([reply("a"), ASKING, ANSWERED])
     relay = Relay(upstream, on_finish=finishes.append)
     posted = {"id": "chat", "message": USER}
-    await relayed(relay, ChatRequest.from_json(posted, extra_headers={"Cookie": "a=b"}))
-    assert (finishes, "with_history" in caplog.text) == ([], True)
+    got = await relayed(relay, ChatRequest.from_json(posted, extra_headers={"Cookie": "a=b"}))
+    assert (got[-1], finishes, "with_history" in caplog.text) == (UNSAVED, [], True)
     assert upstream.requests[0].to_json() == posted | {"trigger": "submit-message"}
     assert upstream.requests[0].extra_headers == {"cookie": "a=b"}
 

@@ -33,6 +33,7 @@ from ..support.streams import (
     Wire,
     delta,
     reply,
+    settle,
     sse,
     text,
     texts,
@@ -132,17 +133,20 @@ async def test_no_header_of_the_client_goes_up_and_no_cookie_comes_down():
 
 async def test_a_client_that_leaves_closes_the_upstream():
     wire, finished = Wire(), asyncio.Queue()
+    wire.has_stream = False
     async with served(Relay(wire, on_finish=finished.put)) as (_, url, http):
         got = await http.post(url, json=POSTED)
         await wire.write(START, delta("So far"))
         await got.content.readuntil(b"So far")
         got.close()
         finish = await finished.get()
+        await settle()
         assert (texts(finish), finish.is_abort, wire.open) == (["Hi", "So far"], True, [])
 
 
 async def test_leaving_the_block_saves_the_responses_under_way():
     wire, finishes = Wire(), []
+    wire.has_stream = False
 
     async def save(finish):
         await asyncio.to_thread(finishes.append, finish)

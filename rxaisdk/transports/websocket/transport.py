@@ -85,6 +85,10 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._options.endpoint}>"
 
+    @property
+    def server_name(self) -> str | None:
+        return self._options.endpoint.url.raw_host
+
     async def send(self, request: ChatRequest) -> ChatResponse:
         keys = ("messages", "trigger", "messageId")
         fields = {key: item for key, item in default_body(request).items() if key in keys}

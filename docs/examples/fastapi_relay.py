@@ -88,8 +88,9 @@ async def send(request: Request) -> Response:
 
 
 @app.get("/api/chat/{chat_id}/stream")
-async def resume(chat_id: str) -> Response:
-    response = await relay.reconnect(ChatRequest(chat_id, load_messages(stored(chat_id))))
+async def resume(chat_id: str, request: Request) -> Response:
+    asked = ChatRequest(chat_id, load_messages(stored(chat_id)), query=request.query_params)
+    response = await relay.reconnect(asked)
     if response is None:
         return Response(status_code=204)
     return StreamingResponse(response.body, response.status_code, response.headers)

@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
+from urllib.parse import urlencode
 
 from .._util.text import excerpt
 from ..chat import ChatRequest, ChatResponse
@@ -104,7 +105,12 @@ class RouteTransport(PerLoopTransport[Resource]):
     def _default_resume_url(self, request: ChatRequest) -> str:
         url = self._endpoint.url
         path = resume_path(url.raw_path, request.conversation_id)
-        return str(url.with_path(path, encoded=True, keep_query=True))
+        target = str(url.with_path(path, encoded=True, keep_query=True))
+        # A relay's client must not replace a parameter of the transport's own URL.
+        added = urlencode(
+            {key: item for key, item in request.query.items() if key not in url.query}
+        )
+        return f"{target}{'&' if url.raw_query_string else '?'}{added}" if added else target
 
     def _is_own_origin(self, target: Endpoint) -> bool:
         """Whether `target` may see the transport's credentials."""

@@ -9,9 +9,18 @@ import attrs
 
 from .._util.text import excerpt
 from ..protocol import ChatError, ChatProtocolError, UIMessage
-from ..protocol.internal import ReadOptions, as_messages, copy_json, ending_with
+from ..protocol.internal import ReadOptions, as_messages, before_message, copy_json, ending_with
 
 Trigger = Literal["submit-message", "regenerate-message"]
+# The AI SDK's docs post the triggers under these names too.
+_OTHER_TRIGGERS = {
+    "submit-user-message": "submit-message",
+    "regenerate-assistant-message": "regenerate-message",
+}
+
+
+def _as_query(query: Mapping[str, str]) -> Mapping[str, str]:
+    return dict(query.items())  # `dict(query)` would give lists for Django's and Flask's.
 
 
 @attrs.frozen(eq=False)
@@ -40,10 +49,12 @@ class ChatRequest:
     """On a resume: the headers of the response that was cut, with lowercase names."""
     events_received: int = 0
     """On a resume: how many chunks of that response have arrived."""
+    query: Mapping[str, str] = attrs.field(factory=dict, converter=_as_query, kw_only=True)
+    """On a resume: the query of a client's GET, which is added to the default resume URL."""
     is_from_client: bool = attrs.field(default=False, kw_only=True)
     """It came from `from_json`, so `extra_body` cannot replace a transport's own fields."""
     lacks_history: bool = attrs.field(default=False, kw_only=True)
-    """Its client has posted the last message alone. `with_history` adds the rest."""
+    """Its client has posted the last message alone, or none. `with_history` adds the rest."""
     is_resume: bool = attrs.field(default=False, kw_only=True, eq=False)
     """Whether it asks for the running stream, and posts nothing."""
     protocol: Literal["ui", "text", "v4"] = attrs.field(default="ui", kw_only=True)
@@ -67,7 +78,8 @@ class ChatRequest:
 
         Args:
             body: Its JSON, parsed or not. With no `id`, the chat gets a new one. If it has a
-                `message` and no `messages`, `with_history` can add the rest.
+                `message` and no `messages`, or is a regenerate with neither, `with_history` can
+                add the rest.
             extra_headers: Headers to send on with it, such as the user's cookie.
 
         Raises:
@@ -87,11 +99,13 @@ class ChatRequest:
         for key, given in ("id", chat_id), ("messageId", message_id):
             if not isinstance(given, str | None):
                 raise _bad_request(f"`{key}` must be a string")
+        if isinstance(trigger, str) and trigger in _OTHER_TRIGGERS:
+            fields["trigger"], trigger = trigger, _OTHER_TRIGGERS[trigger]
         if trigger not in get_args(Trigger):
             raise _bad_request(f"`trigger` must be {' or '.join(get_args(Trigger))}")
         return cls(
             chat_id or str(uuid.uuid4()),
-            _posted_messages(parsed),
+            _posted_messages(parsed, trigger),
             trigger,
             message_id,
             fields,
@@ -103,11 +117,17 @@ class ChatRequest:
     def with_history(self, stored: Iterable[UIMessage]) -> Self:
         """The request with the `stored` transcript before a message that was posted alone.
 
+        A regenerate with no message gets the transcript before the reply that it replaces.
         A request that came with its whole transcript stays as it is.
         """
         if not self.lacks_history:
             return self
-        messages = ending_with(as_messages(stored), self.messages[-1])
+        messages = as_messages(stored)
+        named = (m for m in messages if m.id == self.message_id and m.role != "assistant")
+        if last := (self.messages[-1] if self.messages else next(named, None)):
+            messages = ending_with(messages, last)
+        else:
+            messages = before_message(messages, self.message_id, or_reply=True)
         return attrs.evolve(self, messages=messages, lacks_history=False)
 
     def __repr__(self) -> str:
@@ -126,7 +146,9 @@ class ChatRequest:
         )
 
 
-def _posted_messages(body: Mapping[str, Any]) -> list[UIMessage]:
+def _posted_messages(body: Mapping[str, Any], trigger: Trigger) -> list[UIMessage]:
+    if trigger == "regenerate-message" and "messages" not in body and body.get("message") is None:
+        return []
     items = body.get("messages", [body["message"]] if "message" in body else None)
     if not isinstance(items, (list, tuple)):
         raise _bad_request("`messages` must be a list of messages")
@@ -160,7 +182,9 @@ def default_body(request: ChatRequest, own: Mapping[str, Any] | None = None) -> 
     }
     if request.message_id is not None:
         body["messageId"] = request.message_id
-    if request.lacks_history and "message" in body:
+    if _OTHER_TRIGGERS.get(str(posted := request.extra_body.get("trigger"))) == request.trigger:
+        body["trigger"] = posted  # The route goes by the name that its own page uses.
+    if request.lacks_history and ("message" in body or not request.messages):
         del body["messages"]  # A route would take that one message for the whole chat.
     return body
 

@@ -165,6 +165,8 @@ class _BodyForm:
 
     def build(self, request: ChatRequest) -> dict[str, Any]:
         body = self.fields(request.conversation_id) | default_body(request)
+        if not request.messages:  # A page behind `serve` may post a regenerate with none.
+            return body
         if self.last_message or self.copied.get("message"):
             last = request.messages[-1]
             body["message"] = last.text if isinstance(self.copied.get("message"), str) else last

@@ -52,7 +52,8 @@ class ExchangeLog:
         found = os.fstat(self._file.fileno())
         if stat.S_ISREG(found.st_mode) and not found.st_size:  # The first file was moved away.
             self._write_line(jsonl.header_line())
-        fields: dict[str, Any] = {"body": default_body(attrs.evolve(request, extra_body={}))}
+        plain = attrs.evolve(request, extra_body={}, lacks_history=False)
+        fields: dict[str, Any] = {"body": default_body(plain)}
         if request.lacks_history:
             fields["lastMessageOnly"] = True
         if request.context:

@@ -13,7 +13,7 @@ _DOMAINS = "com|net|org|io|ai|dev|app|cloud|internal|local|localhost|lan|corp|sv
 _COUNTRY = r"(?!py|js|ts|go|rs|rb|cs|kt)[a-z]{2}"  # `route.ts:42` is a line of a file.
 _SERVICE_PORTS = "3306|5432|6379|8080|8443|9200|11434|27017"
 # Network errors put an address after these words.
-_LEAD = r"(?:ECONN[A-Z]+|ETIMEDOUT|E[A-Z]+UNREACH|connect(?:ing|ion|ed)?[ ]to|dial[ ]tcp|upstream)"
+_LEAD = r"(?:ECONN[A-Z]+|ETIMEDOUT|E[A-Z]+UNREACH|connect(?:ing|ion|ed)?[ ]to|dial[ ]tcp)"
 _NAME_LEAD = r"(?:ENOTFOUND|EAI_AGAIN|resolve[ ]host:|host(?:name)?=)"
 
 # `limit:4096` has the form of a host and a port too, so a name needs something more to count.

@@ -6,11 +6,15 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from .._util.inbox import Inbox
-from ..protocol import ChatConnectionError, DoneEvent, UIStreamEvent
+from ..protocol import ChatConnectionError, DoneEvent, ErrorEvent, UIStreamEvent
 from ..protocol.internal import DONE, encode_event
 
 KEEP_ALIVE_SECONDS = 15.0
 ABANDON_SECONDS = 60.0
+WRONG_LOOP = (
+    "The event loop of Relay.send() ended before the body was read. Under WSGI, as in Flask or"
+    " Django without ASGI, use rxaisdk.blocking.BlockingRelay in a plain view."
+)
 _FULL_BYTES = 64 * 1024
 _COMMENT = b": keep-alive\n\n"
 
@@ -27,13 +31,18 @@ class Outbox:
 
     `on_taken` is called with the events that the client gets, when it gets them. If the client
     leaves, `on_left` is called, and `on_taken` then has all the other events as they come.
+    The first `skipped` events are not sent, since the client has had them before a resume.
     """
 
     def __init__(
-        self, on_taken: Callable[[list[UIStreamEvent]], None], on_left: Callable[[], None]
+        self,
+        on_taken: Callable[[list[UIStreamEvent]], None],
+        on_left: Callable[[], None],
+        skipped: int,
     ) -> None:
         self.loop = asyncio.get_running_loop()
-        self.has_left = False
+        self.has_left = self.was_read = False
+        self._skipped = skipped
         self.is_drained = asyncio.Event()
         """The client has had the last event, or has left."""
         self._on_taken, self._on_left = on_taken, on_left
@@ -45,7 +54,8 @@ class Outbox:
 
     def put(self, event: UIStreamEvent) -> None:
         data = encode_event(event)
-        if self.has_left:
+        if self.has_left or (self._skipped and type(event) is not ErrorEvent):
+            self._skipped = max(self._skipped - 1, 0)
             self._on_taken([event])
         else:
             self._add(data).events.append(event)
@@ -81,6 +91,9 @@ class Outbox:
             self._drain() if self._is_sealed else self.is_drained.set()
 
     async def take(self) -> bytes:
+        if not self.was_read and self.loop.is_closed():
+            raise RuntimeError(WRONG_LOOP)
+        self.was_read = True
         try:
             await self._inbox.ready()
         except asyncio.CancelledError:  # That is how servers tell us that the client has left.

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 from reactivex import abc
 
+from .._util.callbacks import log
 from ..operators.chain import EventOperator, apply_operators, operator_error
 from ..operators.stage import Joinable, Sink, Stage, join, operator
 from ..protocol import ErrorEvent, FinishEvent, UIStreamEvent
 from ..protocol.internal import fast_evolve
 from .addresses import without_addresses
 from .failures import UNSAVED, chunk_text
-from .outbox import Outbox
+from .outbox import WRONG_LOOP, Outbox
 from .repair import StreamRepairer
 from .transcripts import ClientTranscript
 from .upstream import UpstreamEvents
@@ -28,8 +29,10 @@ class RelayedResponse:
     finds its question. If the upstream's run goes on, the whole reply is reported after that.
     """
 
-    def __init__(self, upstream: UpstreamEvents, transcript: ClientTranscript) -> None:
-        self.outbox = Outbox(transcript.add, transcript.on_left)
+    def __init__(
+        self, upstream: UpstreamEvents, transcript: ClientTranscript, skipped: int
+    ) -> None:
+        self.outbox = Outbox(transcript.add, transcript.on_left, skipped)
         self.reported: asyncio.Future[None] = self.outbox.loop.create_future()
         """Done once `on_finish` has had what the client has."""
         self._upstream, self._transcript = upstream, transcript
@@ -57,6 +60,8 @@ class RelayedResponse:
                 await self._report()
                 await self._stopped.wait()
         except asyncio.CancelledError:  # The loop is shutting down.
+            if not (outbox.was_read or outbox.has_left):
+                log.error("%s", WRONG_LOOP)
             outbox.leave()
             raise
         finally:

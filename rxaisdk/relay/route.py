@@ -60,7 +60,7 @@ def application(
         return await _answer(request, transport.send(posted), transport.server_name)
 
     async def resume(request: web.Request) -> web.StreamResponse:
-        asked = ChatRequest(request.match_info["id"])
+        asked = ChatRequest(request.match_info["id"], query=request.query)
         return await _answer(request, transport.reconnect(asked), transport.server_name)
 
     app = web.Application(client_max_size=max_request_bytes, middlewares=[guard])

@@ -25,10 +25,19 @@ async def serve(
     """
     from aiohttp import web  # Here, so that a relay in another framework does not pay for it.
 
+    from ..transports.network import MAX_HEADER_BYTES
     from .route import PATH, application
 
     app = application(transport, OriginPolicy(origins), max_request_bytes)
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.1,
+        # A browser sends the cookies of every app on localhost, whatever its port.
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
     async with transport:
         await runner.setup()
         try:

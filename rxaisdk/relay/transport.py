@@ -1,6 +1,7 @@
 """The transport that passes another's responses through operators."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Mapping
 
 import attrs
@@ -19,6 +20,7 @@ from .upstream import UpstreamEvents, UpstreamOptions
 # `x-accel-buffering` keeps nginx from holding the events back.
 _HEADERS = {**STREAM_HEADERS, "cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _SHUTDOWN_SECONDS = 5.0
+_START_INDEX = "startIndex"  # With it, Workflow's client says how many chunks it has had.
 # The loop holds tasks weakly.
 _running: dict[asyncio.Task[None], tuple["Relay", RelayedResponse]] = {}
 
@@ -27,6 +29,7 @@ class Relay(TransportWrapper):
     """Passes requests to `upstream`, and its responses back through `operators`.
 
     `send` does not raise: a failure is a response with an error status, or an `error` chunk.
+    Under WSGI, use `rxaisdk.blocking.BlockingRelay`.
 
     Args:
         upstream: The route behind the relay.
@@ -91,12 +94,9 @@ class Relay(TransportWrapper):
         self, request: ChatRequest, on_finish: OnFinish | None
     ) -> ChatResponse | None:
         # The relay reads the upstream, and not the chat that may have made the request.
-        asked = request = attrs.evolve(request, context=None)
+        request = attrs.evolve(request, context=None)
         transcript = ClientTranscript(self._cache, request, on_finish)
-        if request.is_resume:
-            # Ask for a replay: the client's count is of other events, and operators need them all.
-            headers = {**request.response_headers, **transcript.record.headers}
-            asked = attrs.evolve(request, events_received=0, response_headers=headers)
+        asked, skipped = self._resume(request, transcript) if request.is_resume else (request, 0)
         upstream = UpstreamEvents(self.inner, asked, self._options)
         try:
             response = await upstream.open()
@@ -106,12 +106,37 @@ class Relay(TransportWrapper):
         if response is None:
             return None
         transcript.open(response.headers)
-        relayed = RelayedResponse(upstream, transcript)
+        relayed = RelayedResponse(upstream, transcript, skipped)
         task = asyncio.create_task(relayed.run(self._operators))
         _running[task] = self, relayed
         task.add_done_callback(_running.pop)
         body = OutboxBody(relayed.outbox, relayed.reported)
         return ChatResponse(200, {**self._shown(response.headers), **_HEADERS}, body)
 
+    def _resume(
+        self, request: ChatRequest, transcript: ClientTranscript
+    ) -> tuple[ChatRequest, int]:
+        """What to ask the upstream, and how many chunks of the result the client has had."""
+        query, index = request.query, request.query.get(_START_INDEX, "")
+        had = int(index) if re.fullmatch("[0-9]{1,15}", index) else 0
+        received, skipped = had, 0
+        if self._operators or transcript.is_stored or self._options.reconnect:
+            # These need the whole stream, and the client's count is of the chunks that left here.
+            received, skipped = 0, had
+            query = {**query, _START_INDEX: "0"} if index else query
+        headers = {**request.response_headers, **transcript.record.headers}
+        return attrs.evolve(
+            request, events_received=received, response_headers=headers, query=query
+        ), skipped
+
     def _shown(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: content for name, content in headers.items() if name in self._forwarded}
+
+
+class HostedRelay(Relay):
+    """A relay for `BlockingRelay`, in which each response has an `on_finish` of its own."""
+
+    async def respond(
+        self, request: ChatRequest, on_finish: OnFinish | None
+    ) -> ChatResponse | None:
+        return await self._respond(request, on_finish)

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import math
 import re
 import signal
@@ -210,3 +211,27 @@ async def test_a_page_that_posts_its_last_message_alone_is_recorded_whole(tmp_pa
     assert not any(b'"messages"' in request.body for request in backend.requests)
     assert texts(final(Recording.load(path))) == live == ["One", "1", "Pay", "Done"]
     assert await converse(ReplayTransport(path, strict=True)) == live
+
+
+@pytest.mark.process
+@pytest.mark.parametrize("options", [[], ["--last-message"]])
+async def test_a_bare_regenerate_and_a_resumes_query_go_up_as_they_came(tmp_path, options):
+    path, again = tmp_path / "r.jsonl", {"id": "chat", "trigger": "regenerate-message"}
+    answers = [response(sse(*reply(said))) for said in "12"] + [response(b"", 204)]
+    async with RawServer.answering(*answers) as backend, aiohttp.ClientSession() as http:
+        async with serving(backend.url, "--record", path, *options) as server:
+            for body in {"id": "chat", "message": USER}, again:
+                got = await http.post(server.url, json=body, cookies={"session": "x" * 9000})
+                assert read_message(await got.read()).text == ("2" if body is again else "1")
+            await http.get(f"{server.url}/run_1/stream?startIndex=3")
+    assert json.loads(backend.requests[1].body) == again
+    assert backend.requests[2].target == "/chat/run_1/stream?startIndex=3"
+    assert texts(Recording.load(path).exchanges[1].request) == ["Hi"]
+
+
+@pytest.mark.process
+async def test_a_file_answers_a_bare_regenerate_with_the_same_reply(tmp_path):
+    path = await record(tmp_path / "r.jsonl", reply("1"), reply("2"))
+    async with serving(path) as server, aiohttp.ClientSession() as http:
+        for body in POSTED, {"id": "chat", "trigger": "regenerate-assistant-message"}:
+            assert read_message(await (await http.post(server.url, json=body)).read()).text == "1"

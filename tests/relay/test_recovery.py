@@ -10,7 +10,7 @@ from rxaisdk.relay import Relay
 from rxaisdk.testing import ScriptedTransport, check_stream
 from rxaisdk.transports import HttpChatTransport
 
-from ..support.relay import REQUEST, read, redact, relayed
+from ..support.relay import REQUEST, read, redact, relayed, stalling
 from ..support.sockets import RawServer, response
 from ..support.streams import (
     FINISH,
@@ -32,13 +32,6 @@ from ..support.streams import (
 WHOLE = [start("m"), STEP, call(), output(), data("n", 1), *text("a se", "cret ", "end"), FINISH]
 HALF = WHOLE[:7]
 AT_ONCE = Reconnect(delay=0)
-
-
-async def stalling(*first, until=None, then=()):
-    yield sse(*first)
-    await (until or asyncio.Event()).wait()
-    for item in then:
-        yield item
 
 
 async def leave(relay, request=REQUEST):

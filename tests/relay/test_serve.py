@@ -22,7 +22,7 @@ from rxaisdk.testing import ScriptedTransport
 from rxaisdk.transports import HttpChatTransport
 
 from ..support.browser import chromium
-from ..support.relay import redact, use_chat
+from ..support.relay import chunks, read, redact, relayed, use_chat
 from ..support.sockets import RawServer, response, serving
 from ..support.streams import (
     FINISH,
@@ -35,6 +35,7 @@ from ..support.streams import (
     reply,
     settle,
     sse,
+    start,
     text,
     texts,
 )
@@ -264,3 +265,48 @@ async def test_use_chat_ends_up_with_what_on_finish_gets(node):
     ]
     assert [bool(result["error"]) for result in results] == [False, False, True, False, True]
     assert texts(finishes[3]) == ["One", "a ***", "Two", "bare", "Three", "cut ***"]
+
+
+@pytest.mark.parametrize("trigger", ["regenerate-message", "regenerate-assistant-message"])
+async def test_a_regenerate_with_no_message_goes_up_as_it_came(trigger):
+    posted = {"id": "chat", "trigger": trigger, "messageId": "m"}
+    async with RawServer.answering() as server:
+        async with served(Relay(HttpChatTransport(server.url))) as (_, url, http):
+            assert read_message(await (await http.post(url, json=posted)).read()).text == "Fine"
+    assert json.loads(server.requests[0].body) == posted
+
+
+@pytest.mark.parametrize(("target", "kept"), [(None, 3), ("3", 3), ("2", 3), ("1", 1), ("0", 1)])
+def test_a_regenerate_with_no_message_takes_the_history_before_its_reply(target, kept):
+    stored = [USER | {"id": str(n), "role": ("user", "assistant")[n % 2]} for n in range(4)]
+    request = ChatRequest.from_json({"trigger": "regenerate-message", "messageId": target})
+    assert request.with_history(stored).to_json()["messages"] == stored[:kept]
+
+
+async def test_a_large_cookie_is_let_in():
+    async with served() as (_, url, http):
+        got = await http.post(url, json=POSTED, headers={"cookie": "a=" + "x" * 30_000})
+        assert read_message(await got.read()).text == "Yes"
+
+
+async def test_a_resumes_query_goes_up_and_replaces_none_of_the_transports():
+    async with RawServer.answering() as server:
+        async with served(Relay(HttpChatTransport(f"{server.url}?key=a%2Fb"))) as (_, url, http):
+            await (await http.get(f"{url}/run/stream?startIndex=3&key=mine&q=a%26b%3D")).read()
+    assert server.requests[0].target == "/chat/run/stream?key=a%2Fb&startIndex=3&q=a%26b%3D"
+
+
+@pytest.mark.parametrize("operators", [[], [ai.map_text(redact)]])
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_a_client_that_resumes_at_its_own_count_gets_each_chunk_once(operators, is_stored):
+    whole, finishes = [start("m"), STEP, *text("a", " se", "c", "ret ", "end"), FINISH], []
+    upstream = ScriptedTransport([whole], resumes=lambda r: whole[int(r.query["startIndex"]) :])
+    relay = Relay(upstream, *operators, on_finish=finishes.append if is_stored else None)
+    sent = await relayed(relay)
+    for count in range(len(sent)):
+        resumed = await relay.reconnect(
+            ChatRequest("chat", [USER], query={"startIndex": str(count)})
+        )
+        assert chunks(await read(resumed)) == sent[count:]
+    assert {finish.message for finish in finishes} <= {read_message(sent)}
+    assert len(finishes) == is_stored * (len(sent) + 1)

@@ -5,13 +5,20 @@ import json
 
 from rxaisdk import ChatRequest
 
-from .streams import USER
+from .streams import USER, sse
 
 REQUEST = ChatRequest("chat", [USER])
 
 
 def redact(word):
     return word.replace("secret", "***")
+
+
+async def stalling(*first, until=None, then=()):
+    yield sse(*first)
+    await (until or asyncio.Event()).wait()
+    for item in then:
+        yield item
 
 
 async def read(response):

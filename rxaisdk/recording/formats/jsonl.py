@@ -154,7 +154,7 @@ class _RecordReader:
         body = exactly(record["body"], dict)
         chat, trigger = str(body.get("id", "")), body.get("trigger", "submit-message")
         messages = self._messages.read(chat, exactly(body["messages"], list), UIMessage.from_json)
-        is_alone = len(messages) == 1 and record.get("lastMessageOnly") is True
+        is_alone = len(messages) <= 1 and record.get("lastMessageOnly") is True
         exchange = Exchange(
             ChatRequest(chat, messages, trigger, body.get("messageId"), lacks_history=is_alone),
             record["kind"] == "resume",

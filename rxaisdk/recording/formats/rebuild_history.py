@@ -97,7 +97,7 @@ def with_posted_bodies(exchanges: list[Exchange]) -> Loaded:
         if request is None or request.conversation_id not in chats:
             return None
         whole = None if request.lacks_history else request.messages
-        last = request.messages[0] if whole is None else None
+        last = request.messages[0] if whole is None and request.messages else None
         return PostedBody(request.conversation_id, whole, last, request.trigger, request.message_id)
 
     return [(exchange, posted(exchange.request)) for exchange in exchanges]

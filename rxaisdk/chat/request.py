@@ -25,7 +25,11 @@ def _as_query(query: Mapping[str, str]) -> Mapping[str, str]:
 
 @attrs.frozen(eq=False)
 class RequestContext:
-    """How the chat that made a request reads its response. A recording keeps it for playback."""
+    """How the chat that made a request reads its response. A recording keeps it for playback.
+
+    Each request has its own, and it is compared by identity. So it also tells which request
+    `on_interrupted` is about, though a wrapper has changed that request.
+    """
 
     reply_id: str
     """The id that a new reply has until the server names it."""

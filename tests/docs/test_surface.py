@@ -19,11 +19,13 @@ from ..support.streams import EVERY_CHUNK, parse
 ROOT = Path(__file__).parents[2]
 SUBPACKAGES = [
     "operators",
+    "view",
     "transports",
     "recording",
     "blocking",
     "relay",
     "batch",
+    "registry",
     "testing",
     "notebook",
 ]

@@ -82,9 +82,8 @@ class BodyReader(Inlet[bytes]):
                     await self._emit_all(reads)
             finally:
                 deadline, self._deadline = self._deadline, None
-                self._pause = (
-                    None  # This object is in a cycle, and must not keep a transcript alive.
-                )
+                # This object is in a reference cycle, and must not keep a relay's transcript alive.
+                self._pause = None
                 is_late = bool(deadline and deadline.expired())
                 self.has_lingered = is_late and not self._is_stopped
                 await close_body(reads)

@@ -125,9 +125,8 @@ class Relay(TransportWrapper):
             received, skipped = 0, had
             query = {**query, _START_INDEX: "0"} if index else query
         headers = {**request.response_headers, **transcript.record.headers}
-        return attrs.evolve(
-            request, events_received=received, response_headers=headers, query=query
-        ), skipped
+        asked = attrs.evolve(request, response_headers=headers, query=query)
+        return attrs.evolve(asked, events_received=received), skipped
 
     def _shown(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: content for name, content in headers.items() if name in self._forwarded}

@@ -165,7 +165,8 @@ class UpstreamEvents(abc.DisposableBase):
         except Exception as error:
             return self._step(Closed(as_chat_error(error)))
         self._reader = self._reader.step(Opened(204))
-        if self._reader.state.stage is not _CLOSED:  # It was the first request, so no more follow.
+        # The reader expects a 204 only after a cut. To the first request, it ends the asking too.
+        if self._reader.state.stage is not _CLOSED:
             self._reader = ResponseReader(ReadOptions())
 
     # Reading

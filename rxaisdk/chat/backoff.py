@@ -41,9 +41,10 @@ class Backoff(Value):
 
 @value
 class Reconnect(Backoff):
-    """Resume a response by itself after a cut or an idle timeout. The POST is never repeated.
+    """Resume a response by itself after a cut, an idle timeout, or a [DONE] with no `finish`.
 
-    It tries `attempts` times, after `delay` seconds that double up to `max_delay`.
+    It tries `attempts` times, after `delay` seconds that double up to `max_delay`. The POST is
+    never repeated.
     """
 
 
@@ -60,18 +61,20 @@ def next_attempt(
 ) -> Attempt | None:
     """What to do after a request has ended in `ending`, with `tries` repeats before it."""
     error = ending.error
-    if error is None:
+    if error is None and not ending.may_go_on:
         return None
-    if not was_resume and is_safe_to_retry(error):
+    if error and not was_resume and is_safe_to_retry(error):
         pause = _pause_before(retry, tries, error)
         return pause and Attempt(False, tries + 1, pause)
     tries = tries if was_resume and not ending.has_new_events else 0
     pause = _pause_before(reconnect, tries, error)
-    may_resume = is_transient(error) if was_resume else isinstance(error, DISCONNECTS)
+    may_resume = not error or (
+        is_transient(error) if was_resume else isinstance(error, DISCONNECTS)
+    )
     return Attempt(True, tries + 1, pause) if pause and may_resume else None
 
 
-def _pause_before(policy: Backoff | None, tries: int, error: ChatError) -> Pause | None:
+def _pause_before(policy: Backoff | None, tries: int, error: ChatError | None) -> Pause | None:
     """The pause before another try, or None if there is to be none."""
     asked = error.retry_after if isinstance(error, ChatHttpError) else 0.0
     if policy is None or tries >= policy.attempts or asked > _LONGEST_RETRY_AFTER:

@@ -83,7 +83,7 @@ def with_calls_closed(chat: ChatDraft, messages: Messages, *, is_retry: bool = F
 
 def resume(chat: ChatDraft, tries: int = 0, pause: Pause | None = None) -> None:
     reader = chat.reader
-    cut = {} if reader.state.is_whole else cut_fields(reader)
+    cut = {} if reader.state.is_whole and not reader.state.lacks_finish else cut_fields(reader)
     request = _request(chat, chat.snapshot.messages, is_resume=True, **cut)
     chat.job = Fetch(request, tries, pause, follows_cut=bool(cut))
     chat.read(Resumed(chat.options.reply_id, is_automatic=pause is not None))

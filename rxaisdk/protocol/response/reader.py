@@ -4,7 +4,6 @@ Posted or Resumed ─► Opened ─► event, event, ... ─► Closed
      ASKING          READING ─► CLOSING, once the outcome is known ─► CLOSED
 """
 
-from ..model.events import DoneEvent
 from ..model.messages import UIMessage
 from ..model.snapshot import ChatSnapshot, ChatStatus
 from ..model.value import new
@@ -98,8 +97,7 @@ class ResponseReader:
     @property
     def chunks_delivered(self) -> int:
         """How many chunks the last request has brought, as a server counts them: less [DONE]."""
-        delivered = self.state.log.branch(self._log_size).sum_up()[-1]
-        return delivered.total - delivered.types.get(DoneEvent, 0)
+        return self.state.log.branch(self._log_size).sum_up()[-1].chunks
 
     def _change_state(self, item: Input) -> "ResponseReader":
         state = self.state

@@ -19,6 +19,7 @@ from ..model.events import (
     EVENT_TYPES,
     DoneEvent,
     ErrorEvent,
+    FinishStepEvent,
     StartEvent,
     StartStepEvent,
     UIStreamEvent,
@@ -45,6 +46,7 @@ from .resume.resumption import NewEvents, Resumption
 from .resume.stale import StaleStreamError
 
 _MOST_ENTRIES_KEPT = 64  # A chat at rest keeps a short log as it is, and a summary of a long one.
+_NO_SUCH_STREAM = (404, 405, 410, 501)
 _FINISH = 'End each part, then send {"type": "finish"}.'
 
 
@@ -66,6 +68,9 @@ class Ending(NamedTuple):
     is_stale: bool = False
     """A resume has found no stream, or only the response to an earlier request."""
     has_new_events: bool = False
+    """Whether it has brought anything new. The [DONE] of a resume does not count."""
+    may_go_on: bool = False
+    """It has no error, but stopped at [DONE] with no `finish`, as after Workflow's time limit."""
 
 
 class ReadState:
@@ -78,6 +83,8 @@ class ReadState:
     ending = Ending(None)
     is_whole = True
     """The last response ended as it should, so the calls in it can be trusted."""
+    lacks_finish = False
+    """The reply has stopped at a [DONE] with no `finish`, and no resume has settled that yet."""
     headers: Mapping[str, str] = NO_EXTRA
     """Those of the last response."""
     stream_headers: Mapping[str, str] = NO_EXTRA
@@ -96,6 +103,8 @@ class ReadState:
     _error: ChatError | None = None
     """The error to end the turn with, if no later attempt does better."""
     _before_resume: ChatSnapshot | None = None
+    _before_inferring: ChatSnapshot | None = None
+    """The snapshot without the approvals that were inferred at an end that `may_go_on`."""
     _joined_midway = False
 
     def __init__(
@@ -180,12 +189,14 @@ class ReadState:
         earlier = self.log.sum_up() if continues else ()
         self.log.begin(reply_of(snapshot), (e for e in earlier if e.total or e.base is None))
         self._ask(None)
-        self.is_whole, self._before_resume = False, None
+        self.is_whole, self.lacks_finish, self._before_resume = False, False, None
         self.headers = self.stream_headers = {}
         return with_progress(snapshot, awaits_close=self._awaits_close)
 
     def _resume(self, snapshot: ChatSnapshot, resumed: Resumed) -> ChatSnapshot:
-        self.log.count_before = self.log.sum_up()[-1].total
+        self.log.before_resume = self.log.sum_up()[-1]
+        if resumed.is_automatic:
+            self.is_whole, snapshot = False, self._before_inferring or snapshot
         self._ask(resumed)
         if not resumed.is_automatic:
             self._before_resume, self._error = snapshot, None
@@ -194,6 +205,7 @@ class ReadState:
     def _ask(self, resumed: Resumed | None) -> None:
         self.stage, self._resumed, self.resumption = _ASKING, resumed, None
         self._status_code, self._header_faults, self._joined_midway = 200, (), False
+        self._before_inferring = None
 
     def _open(self, snapshot: ChatSnapshot, opened: Opened) -> ChatSnapshot:
         resumed, log = self._resumed, self.log
@@ -264,7 +276,7 @@ class ReadState:
                     raise StaleStreamError
                 new_events = resumption.stop_waiting(self.log)
                 return self._end(rebuilt, None), new_events
-        has_events = self.log.count > self.log.count_before
+        has_events = self.log.has_new_events
         return self._end(snapshot, self._error_at_end(snapshot, cause, has_events)), ()
 
     def _header_error(self, cause: ChatError | None) -> ChatError:
@@ -291,6 +303,10 @@ class ReadState:
         is_bare = has_events and not (cause or is_framed)
         still_open = unfinished_parts(snapshot)
         if (progress.done or is_bare) and not (still_open or is_strict):
+            # The server still has a stream for the reply, and that is stuck inside a step.
+            is_in_step = types.get(StartStepEvent, 0) > types.get(FinishStepEvent, 0)
+            if is_in_step and self._is_automatic and not self.log.has_new_chunks:
+                return TruncatedStreamError("[DONE] came again with no `finish`", fix=_FINISH)
             return None
         if cause:
             return cause
@@ -308,13 +324,21 @@ class ReadState:
             self.log.sum_up()
         if isinstance(error, DISCONNECTS) and self.stage is not _ASKING:
             error.after_event(count)
-        has_new_events = count > self.log.count_before
-        self.ending = Ending(error, is_stale, has_new_events)
-        is_automatic = self._resumed and self._resumed.is_automatic
+        has_news = self.log.has_new_chunks
         is_fruitless = is_stale or isinstance(error, (ChatHttpError, *DISCONNECTS))
-        if has_new_events or not (is_automatic and is_fruitless):
+        asked_for_more = self._is_automatic and self.lacks_finish and not has_news
+        is_missing = isinstance(error, ChatHttpError) and error.status_code in _NO_SUCH_STREAM
+        if asked_for_more and (is_stale or is_missing):
+            # There is nothing to resume, so the [DONE] was the reply's end after all.
+            error, is_stale, self.lacks_finish = None, False, False
+            self.headers = self.stream_headers
+        elif has_news or not (error or is_stale):
+            self.lacks_finish = not error and self._lacks_finish(snapshot)
+        may_go_on = self.lacks_finish and not (error or is_stale)
+        self.ending = Ending(error, is_stale, has_news, may_go_on)
+        if has_news or asked_for_more or not (self._is_automatic and is_fruitless):
             self._error = error
-        if has_new_events:
+        if self.log.has_new_events:
             self._before_resume = None
         if is_stale and self.resumption:
             self.is_whole = self.resumption.was_whole
@@ -324,7 +348,19 @@ class ReadState:
         is_broken_off = snapshot.finish_reason in ("interrupted", "error")
         self.is_whole = not (is_broken_off or snapshot.last_turn_aborted)
         infers = self.is_whole and self.options.infer_approval_on_finish
+        self._before_inferring = snapshot if infers and may_go_on else None
         return infer_approvals(snapshot) if infers else snapshot
+
+    @property
+    def _is_automatic(self) -> bool:
+        return bool(self._resumed and self._resumed.is_automatic)
+
+    def _lacks_finish(self, snapshot: ChatSnapshot) -> bool:
+        """Whether [DONE] has ended a response that had `start`, or that had yet to begin."""
+        if snapshot._progress.finished or not snapshot._progress.done:
+            return False
+        delivered = self.log.sum_up()[-1]
+        return bool(delivered.start or (delivered.base and not delivered.chunks))
 
 
 def _unforeseen(cause: Exception) -> ChatError:

@@ -10,6 +10,7 @@ from ...model.events import (
     EVENT_TYPES,
     AppendPartEvent,
     DataEvent,
+    DoneEvent,
     MessageMetadataEvent,
     ReasoningDeltaEvent,
     StartEvent,
@@ -72,6 +73,11 @@ class DeliveredEvents(NamedTuple):
     types: Mapping[type, int] = {}
     """How many of those there were of each type."""
 
+    @property
+    def chunks(self) -> int:
+        """How many there were as a server counts them: less [DONE]."""
+        return self.total - self.types.get(DoneEvent, 0)
+
     def with_entries(self, entries: list[Any]) -> "DeliveredEvents":
         """With more events, as the two items of each one's `LOG_ENTRY` in one flat list."""
         characters, hashes, types = dict(self.characters), array("q", self.hashes), dict(self.types)
@@ -95,24 +101,38 @@ class DeliveryLog:
     later. Each version of the reader shares that list, and knows how much of it is its own.
     """
 
-    __slots__ = ("count_before", "entries", "responses")
+    __slots__ = ("before_resume", "entries", "responses")
 
     def __init__(
-        self, responses: tuple[DeliveredEvents, ...], entries: list[Any], count_before: int = 0
+        self,
+        responses: tuple[DeliveredEvents, ...],
+        entries: list[Any],
+        before_resume: DeliveredEvents | None = None,
     ) -> None:
         self.responses, self.entries = responses, entries
-        self.count_before = count_before
-        """How many of the last request's events had come before its latest resume."""
+        self.before_resume = before_resume
+        """What the last request had brought before its latest resume."""
 
     def branch(self, size: int) -> "DeliveryLog":
         """A copy to edit, of the log as it stood when `entries` had `size` items."""
         entries = self.entries if 0 < size == len(self.entries) else self.entries[:size]
-        return DeliveryLog(self.responses, entries, self.count_before)
+        return DeliveryLog(self.responses, entries, self.before_resume)
 
     @property
     def count(self) -> int:
         """How many events the last request has brought."""
         return self.responses[-1].total + len(self.entries) // 2
+
+    @property
+    def has_new_events(self) -> bool:
+        """Whether any have come since the latest resume or, with none, since the request."""
+        return self.count > (self.before_resume.total if self.before_resume else 0)
+
+    @property
+    def has_new_chunks(self) -> bool:
+        """As `has_new_events`, but a resume that brings only [DONE] has none."""
+        before = self.before_resume
+        return self.sum_up()[-1].chunks > before.chunks if before else self.has_new_events
 
     def add(self, event: UIStreamEvent) -> None:
         last = self.responses[-1]
@@ -132,7 +152,7 @@ class DeliveryLog:
     def begin(self, base: UIMessage | None, earlier: Iterable[DeliveredEvents] = ()) -> None:
         """Start the record of another request."""
         self.responses, self.entries = (*earlier, DeliveredEvents(base)), []
-        self.count_before = 0
+        self.before_resume = None
 
     def set_base(self, index: int, base: UIMessage) -> None:
         responses = list(self.responses)

@@ -2,13 +2,18 @@
 
 import base64
 import os
+import re
 import urllib.request
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from urllib.parse import quote, urlsplit
 
 from yarl import URL
 
 _LEGAL_IN_A_PATH = "%/:@!$&'()*+,;=[]|^"
 _LEGAL_IN_A_QUERY = _LEGAL_IN_A_PATH + "?{}`\\"
+# Servers print the unspecified addresses, 0.0.0.0 and ::, and those lead to this machine too.
+_THIS_MACHINE = ("localhost", "127.0.0.0/8", "::1", "::ffff:127.0.0.0/104", "0.0.0.0", "::")
 
 
 def as_given(url: str) -> URL:
@@ -57,7 +62,28 @@ class Endpoint:
         if variable not in os.environ and variable.upper() not in os.environ:
             return None  # This spares each request two passes over the whole environment.
         proxies = urllib.request.getproxies_environment()
-        proxy, host = proxies.get(scheme), f"{self.url.host}:{self.url.port}"
-        if not proxy or urllib.request.proxy_bypass_environment(host, proxies):  # type: ignore[attr-defined]
+        proxy = proxies.get(scheme)
+        if not proxy or _is_direct(self.url, proxies.get("no", "")):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_direct(url: URL, no_proxy: str) -> bool:
+    """Whether `url` is on this machine, which a proxy cannot reach, or `no_proxy` lists it."""
+    host = (url.raw_host or "").rstrip(".")
+    entries = [*_THIS_MACHINE, *no_proxy.lower().replace(",", " ").split()]
+    # An IPv6 address has a port only after brackets, or `::80` would be taken for one.
+    with_port = re.compile(rf"(\[.*\]|[^:]*):{url.port}")
+    names = (found[1] if (found := with_port.fullmatch(entry)) else entry for entry in entries)
+    return any(_is_listed(host, name) for name in names)
+
+
+def _is_listed(host: str, entry: str) -> bool:
+    """An entry is `*`, a domain with its subdomains, an address, or a range of addresses."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return entry == "*" or f".{host}".endswith(f".{entry.strip('*.')}")
+    with suppress(ValueError):
+        return address in ip_network(re.sub(r"[][]", "", entry), strict=False)
+    return entry == "*"

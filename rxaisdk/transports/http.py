@@ -1,13 +1,13 @@
 """The transport that `useChat` routes expect: POST the transcript, read server-sent events."""
 
 import asyncio
-from collections.abc import Mapping
 from io import BytesIO
 from ssl import SSLContext
 from typing import TypedDict
 
 import aiohttp
 
+from .._http.cookies import CookieSource
 from .._http.endpoint import Endpoint
 from .._http.options import BodySource, HeaderSource
 from .._http.route import RawResponse, ResumeUrl, RouteTransport
@@ -32,7 +32,7 @@ class HttpOptions(TypedDict, total=False):
 
     headers: HeaderSource
     body: BodySource
-    cookies: Mapping[str, str] | None
+    cookies: CookieSource
     resume_url: ResumeUrl | None
     ssl: SSLContext | None
     session: aiohttp.ClientSession | None
@@ -51,7 +51,8 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
         headers: A mapping, or a function that returns one for each request.
         body: A mapping to merge into the default body, or a function from the `ChatRequest` to
             the JSON that replaces it.
-        cookies: Starts a jar with these, which keeps what the server sets. None keeps no cookie.
+        cookies: A mapping, or pairs of names and values. They start a jar, which keeps what the
+            server sets. None keeps no cookie.
         resume_url: A function from the `ChatRequest` to the URL of its stream, to
             `(url, headers)`, or to None if there is nothing to resume. Another origin gets
             only the headers that it returns.
@@ -67,7 +68,7 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
         *,
         headers: HeaderSource = None,
         body: BodySource = None,
-        cookies: Mapping[str, str] | None = None,
+        cookies: CookieSource = None,
         resume_url: ResumeUrl | None = None,
         ssl: SSLContext | None = None,
         session: aiohttp.ClientSession | None = None,

@@ -21,6 +21,7 @@ from rxaisdk import (
     Limits,
     Reconnect,
 )
+from rxaisdk._http.endpoint import Endpoint
 from rxaisdk.transports import HttpChatTransport, TextStreamChatTransport
 
 from ..support.sockets import KEEP_OPEN, RawServer, chunked, head, response
@@ -341,19 +342,37 @@ async def test_a_header_cannot_smuggle_another():
 
 
 async def test_the_proxy_variables_are_honoured_and_netrc_is_not_read(monkeypatch, tmp_path):
-    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password secret")
+    (tmp_path / "netrc").write_text("default login me password secret")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     async with RawServer.answering() as server, RawServer.answering() as proxy:
         for name in "http_proxy", "no_proxy", "NO_PROXY":
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HTTP_PROXY", proxy.origin)
-        chat = ChatController(HttpChatTransport(server.url))
-        await chat.send_text("1")
-        monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
-        await chat.send_text("2")
+        for url in "http://chat.invalid/chat", server.url:
+            (await ChatController(HttpChatTransport(url)).send_text("Hi")).raise_for_error()
     (proxied,), (direct,) = proxy.requests, server.requests
-    assert (proxied.target, direct.target) == (server.url, "/chat")
+    assert (proxied.target, direct.target) == ("http://chat.invalid/chat", "/chat")
     assert "authorization" not in proxied.headers | direct.headers
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct", "proxied"),
+    [
+        ("", "localhost app.localhost. 127.8.0.1 [::1] 0.0.0.0 [::ffff:127.0.0.1]", "notlocalhost"),
+        ("10.0.0.0/8, 192.0.2.7/24", "10.1.2.3 192.0.2.200", "192.0.3.1 10.a.test [fd00::1]"),
+        ("fd00::/8 [2001:db8::1]:80,2001:db8::2:80", "[fd00::1] [2001:db8::1]", "[2001:db8::2]"),
+        (".a.test,*.B.test,c.test:81", "a.test x.a.test x.b.test c.test:81", "xa.test c.test"),
+        ("2.3,192.0.2.1:80", "192.0.2.1", "192.0.2.1:81 10.1.2.3"),
+        ("a.test,*", "b.test 192.0.2.1", ""),
+    ],
+)
+def test_which_hosts_go_past_the_proxy(monkeypatch, no_proxy, direct, proxied):
+    monkeypatch.setenv("http_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    expected = dict.fromkeys(direct.split()) | dict.fromkeys(
+        proxied.split(), "http://proxy.test:3128"
+    )
+    assert {host: Endpoint(f"http://{host}/").proxy() for host in expected} == expected
 
 
 async def test_no_cookie_is_kept():

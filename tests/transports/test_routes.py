@@ -66,14 +66,14 @@ async def test_a_route_that_resumes_by_a_run_id_and_a_start_index():
         return answer
 
     async def start(request):
-        return await four_chunks(request, 0, {"X-Run-Id": "run-7"})
+        return await four_chunks(request, 0, {"X-Workflow-Run-Id": "run-7"})
 
     async def resume(request):
         asked.append(request.path_qs)
         return await four_chunks(request, int(request.query["startIndex"]), {})
 
     def resume_url(request):
-        if run := request.response_headers.get("x-run-id"):
+        if run := request.response_headers.get("x-workflow-run-id"):
             return f"/api/chat/{run}/stream?startIndex={request.events_received}"
 
     routes = [web.post("/api/chat", start), web.get("/api/chat/run-7/stream", resume)]
@@ -132,6 +132,46 @@ async def test_the_jar_keeps_cookies_as_a_browser_does():
         known,
         known + '; hop={"a":1}',
         known,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "is_kept"),
+    [
+        ("Max-Age=3600.0; Path=/", True),
+        ("Max-Age; Max-Age=; Expires=soon; Expires=Thu, 01 Foo 1970 00:00:00 GMT", True),
+        ("Path=", True),
+        ("Path=api", True),
+        ("Path=/other; Path", True),
+        ("Version=1; Port=1; Domain; SameSite", True),
+        ("Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT", True),
+        ("Max-Age=1.5; Expires=Thu, 01 Jan 1970 00:00:00 GMT", False),
+        ("Max-Age=60; Max-Age=0", False),
+    ],
+)
+@pytest.mark.parametrize("old", [{"login": "old"}, {}])
+async def test_an_attribute_that_cannot_be_read_is_ignored_alone(attributes, is_kept, old):
+    lines = ["other=1; Max-Age=0" if old else "login=old", f"login=new; {attributes}"]
+    answers = [response(headers=HEADERS | {"set-cookie": line}) for line in lines]
+    async with RawServer.answering(*answers) as server:
+        chat = ChatController(HttpChatTransport(server.url, cookies=old))
+        for question in "123":
+            await chat.send_text(question)
+    sent = [request.headers.get("cookie") for request in server.requests[1:]]
+    assert sent == ["login=old", "login=new" if is_kept else None]
+
+
+async def test_cookies_of_one_name_all_go_out_until_the_server_sets_that_name():
+    lines = ["b=wide; Path=/", "b=narrow; Path=/chat", "a=3"]
+    answers = [response(headers=HEADERS | {"set-cookie": line}) for line in lines]
+    async with RawServer.answering(*answers) as server:
+        options = {"cookies": [("a", "1"), ("a", "2")], "headers": {"cookie": "c=1; c=2"}}
+        chat = ChatController(HttpChatTransport(server.url, **options))
+        for question in "1234":
+            await chat.send_text(question)
+    assert [request.headers["cookie"] for request in server.requests[2:]] == [
+        "c=1; c=2; a=1; a=2; b=narrow; b=wide",
+        "c=1; c=2; b=narrow; b=wide; a=3",
     ]
 
 

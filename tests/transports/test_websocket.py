@@ -150,7 +150,7 @@ async def test_a_refused_handshake_is_named_and_shows_no_credential(status, name
     ("body", "expected", "count"),
     [
         (lambda: {"a": 1}, {"a": 1, "b": 2}, 3),
-        (lambda a=1: {"a": a}, {"a": 1, "b": 2}, 3),
+        (lambda request=None: {"n": len(request.messages)}, {"n": 3}, 3),
         (lambda request: {"n": len(request.messages)}, {"n": 3}, 3),
         (lambda request: {"messages": request.messages[-1:]}, {}, 1),
     ],

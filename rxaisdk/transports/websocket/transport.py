@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ssl import SSLContext
 from typing import Any
 
-from ..._http.cookies import Cookies
+from ..._http.cookies import Cookies, CookieSource
 from ..._http.endpoint import Endpoint
 from ..._http.options import (
     BodySource,
@@ -56,7 +56,7 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
         body: BodySource = None,
         handshake_headers: HeaderSource = None,
         params: Resolvable[Mapping[str, str]] | None = None,
-        cookies: Mapping[str, str] | None = None,
+        cookies: CookieSource = None,
         protocols: str | Sequence[str] = (),
         ssl: SSLContext | None = None,
         connect_timeout: float | None = 30,

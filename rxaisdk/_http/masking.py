@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Self
 
 from ..chat.response import PushingBody, close_body
-from ..protocol import ChatError
-from ..protocol.internal import loads
+from ..protocol import ChatError, Limits
+from ..protocol.internal import DATA_STREAM_LINE, loads
 
 _SHORTEST = 6  # Anything shorter would be found in ordinary words.
 # Whole names, since a credential's header may begin like one of these: `content-api-key`.
@@ -25,7 +25,6 @@ _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _EVENT_END = re.compile(rb"(\n\n|\n\r\n?|\r\r\n?)")
 _DATA_FIELD = re.compile(rb"(?:^(?:\xef\xbb\xbf)?|[\r\n])data:([^\r\n]*)")
 _ERROR_TYPE = re.compile(rb'"type"\s*:\s*"error"')
-_LONGEST_HELD = 2**20
 
 
 class Secrets:
@@ -145,14 +144,58 @@ class MaskedBody(PushingBody):
         return taken
 
 
-class MaskedStream(MaskedBody):
+class _MaskedSuccess(MaskedBody):
+    """A 2xx body, in which only a whole event or line shows whether it is an error."""
+
+    _is_oversized = False  # The start of this one was too long to hold, and has gone on.
+
+    def __init__(self, body: AsyncIterable[bytes], secrets: Secrets, limits: Limits) -> None:
+        super().__init__(body, secrets)
+        # Anything longer is passed on, so that the reader can refuse it.
+        self._longest_held = min(limits.max_event_bytes, limits.max_response_bytes)
+
+
+class MaskedLines(_MaskedSuccess):
+    """AI SDK 4's stream. Its lines stay as they are, but for errors and what is no valid line."""
+
+    def _feed(self, data: bytes) -> bytes:
+        held, ready = self._held, b""
+        start = len(held)
+        held += data
+        if end := held.rfind(b"\n", start) + 1:
+            ready = self._mask(self._take(end))
+            self._is_oversized = False
+        if self._is_oversized or len(held) > self._longest_held:
+            is_data = self._is_oversized or (held[:2] != b"3:" and held[1:2] == b":")
+            piece, self._is_oversized = self._take(len(held)), True
+            ready += piece if is_data else self._secrets.mask(piece)
+        return ready
+
+    def _mask(self, data: bytes) -> bytes:
+        if not self._secrets.may_be_in(data):
+            return data
+        lines, first = data.splitlines(keepends=True), int(self._is_oversized)
+        lines[first:] = map(self._mask_line, lines[first:])
+        return b"".join(lines)
+
+    def _mask_line(self, line: bytes) -> bytes:
+        if not self._secrets.may_be_in(line):
+            return line
+        text = line.decode("utf-8-sig", "replace")
+        if DATA_STREAM_LINE.match(text) and not text.startswith("3:"):
+            with suppress(ValueError, ChatError):
+                loads(text[2:])
+                return line
+        return self._secrets.mask(line)
+
+
+class MaskedStream(_MaskedSuccess):
     """A 2xx body. Its chunks stay as they are, but for `error` chunks and what is no chunk at all.
 
     It holds back only an unfinished line or event, with which a reader could do nothing yet.
     """
 
     _is_in_event = False  # The held bytes start at a `data` field.
-    _is_oversized = False  # The start of this event was too long to hold, and has gone on.
 
     def _feed(self, data: bytes) -> bytes:
         held, ready = self._held, b""
@@ -170,7 +213,7 @@ class MaskedStream(MaskedBody):
             end = field.start() + 1 if field else len(held)
             lines = max(held.rfind(b"\n", start, end), held.rfind(b"\r", start, end)) + 1
             ready += self._secrets.mask(self._take(lines))
-        if len(held) > _LONGEST_HELD:
+        if len(held) > self._longest_held:
             self._is_oversized = self._is_in_event
             opening = self._take(len(held) - 1)
             is_chunk = self._is_in_event and not _ERROR_TYPE.search(opening, 0, 40)

@@ -43,8 +43,12 @@ async def user_headers(source: HeaderSource, extra: Mapping[str, str]) -> dict[s
     return headers
 
 
-def with_defaults(headers: Mapping[str, str], *, has_body: bool) -> dict[str, str]:
+def with_defaults(
+    headers: Mapping[str, str], request: ChatRequest, *, has_body: bool
+) -> dict[str, str]:
     content_type = {"content-type": "application/json"} if has_body else {}
+    if request.protocol != "ui":  # A strict server would answer 406, since it sends no SSE.
+        return {"accept": "*/*", **content_type, **headers}
     return {"accept": EVENT_STREAM, PROTOCOL_HEADER: "v1", **content_type, **headers}
 
 

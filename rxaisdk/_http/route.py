@@ -4,16 +4,17 @@ import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
+from urllib.parse import urlencode
 
 from .._util.text import excerpt
 from ..chat import ChatRequest, ChatResponse
 from ..chat.body import read_http_error
 from ..chat.response import close_body, with_body
-from ..protocol import ChatError, ChatProtocolError
-from ..protocol.internal import EVENT_STREAM, dumps, is_success, media_type
-from .cookies import Cookies
+from ..protocol import ChatError, ChatProtocolError, Limits
+from ..protocol.internal import DEFAULT_LIMITS, EVENT_STREAM, dumps, is_success, media_type
+from .cookies import Cookies, CookieSource
 from .endpoint import Endpoint
-from .masking import MaskedBody, MaskedStream, Secrets
+from .masking import MaskedBody, MaskedLines, MaskedStream, Secrets
 from .options import (
     BodySource,
     HeaderSource,
@@ -24,6 +25,7 @@ from .options import (
     with_defaults,
 )
 from .per_loop import PerLoopTransport, Resource
+from .v4_body import v4_body, with_v4_messages
 
 ResumeTarget: TypeAlias = str | tuple[str, Mapping[str, str]] | None
 ResumeUrl = Callable[[ChatRequest], ResumeTarget | Awaitable[ResumeTarget]]
@@ -50,7 +52,7 @@ class RouteTransport(PerLoopTransport[Resource]):
         url: str,
         headers: HeaderSource,
         body: BodySource,
-        cookies: Mapping[str, str] | None,
+        cookies: CookieSource,
         resume_url: ResumeUrl | None,
     ) -> None:
         super().__init__()
@@ -74,7 +76,10 @@ class RouteTransport(PerLoopTransport[Resource]):
         """POST `body`, or GET if it is None, and follow no redirect."""
 
     async def send(self, request: ChatRequest) -> ChatResponse:
-        body = await self._body.build(request)
+        if request.protocol == "v4":
+            body = with_v4_messages(await self._body.build(request, v4_body))
+        else:
+            body = await self._body.build(request)
         headers = await self._own_headers(request)
         return await self._exchange(request, self._endpoint, headers, dumps(body).encode())
 
@@ -99,6 +104,9 @@ class RouteTransport(PerLoopTransport[Resource]):
 
     def _default_resume_url(self, request: ChatRequest) -> str:
         url = self._endpoint.url
+        if request.protocol == "v4":
+            query = urlencode({"chatId": request.conversation_id})
+            return f"{url}{'&' if url.raw_query_string else '?'}{query}"
         path = resume_path(url.raw_path, request.conversation_id)
         return str(url.with_path(path, encoded=True, keep_query=True))
 
@@ -121,7 +129,7 @@ class RouteTransport(PerLoopTransport[Resource]):
         while True:
             path = target.url.raw_path
             given = cookies.added_to(headers, path) if cookies else headers
-            sent = with_defaults(given, has_body=body is not None)
+            sent = with_defaults(given, request, has_body=body is not None)
             response, set_cookies, added = await self._request(target, sent, body)
             if cookies:
                 cookies.keep(path, set_cookies)
@@ -136,8 +144,13 @@ class RouteTransport(PerLoopTransport[Resource]):
             return response  # The model's text is never changed.
         secrets = Secrets({**given, **added}, hidden)
         if secrets.texts:
-            response = _masked(response, secrets)
+            response = _masked(response, secrets, request)
         return await _unless_refused(response, redirect) if redirect else response
+
+
+def limits_of(request: ChatRequest) -> Limits:
+    """Those by which the response will be read, as far as the request tells."""
+    return request.context.read_options.limits if request.context else DEFAULT_LIMITS
 
 
 def is_plain_text(response: ChatResponse) -> bool:
@@ -145,10 +158,11 @@ def is_plain_text(response: ChatResponse) -> bool:
     return is_success(response.status_code) and media_type(response.headers) != "text/html"
 
 
-def _masked(response: ChatResponse, secrets: Secrets) -> ChatResponse:
+def _masked(response: ChatResponse, secrets: Secrets, request: ChatRequest) -> ChatResponse:
     status, headers = response.status_code, response.headers
     if is_success(status):
-        return ChatResponse(status, headers, MaskedStream(response.body, secrets))
+        masker = MaskedLines if request.protocol == "v4" else MaskedStream
+        return ChatResponse(status, headers, masker(response.body, secrets, limits_of(request)))
     headers = {name: secrets.mask_text(content) for name, content in headers.items()}
     return ChatResponse(status, headers, MaskedBody(response.body, secrets))
 

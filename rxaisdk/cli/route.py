@@ -3,7 +3,7 @@
 import re
 import uuid
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -45,6 +45,12 @@ def add_route_arguments(
         help="add a request header; can be repeated",
     )
     add("--body", type=json_object, default={}, metavar="JSON", help="add body fields; or @FILE")
+    add(
+        "--protocol",
+        choices=("ui", "text", "v4"),
+        default="ui",
+        help="what the route streams: UI messages (the default), plain text or AI SDK 4's data",
+    )
     add("--last-message", action="store_true", help="post {id, message}, not the whole transcript")
     add("--cacert", metavar="FILE", help="trust the certificate authorities in this PEM file")
     parser.set_defaults(header_check=False)
@@ -105,7 +111,12 @@ class Route:
 
 def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
     """The route that `arguments` describe. Give `chat_id` to continue an earlier chat."""
-    from ..transports import HttpChatTransport, WebSocketChatTransport
+    from ..transports import (
+        DataStreamChatTransport,
+        HttpChatTransport,
+        TextStreamChatTransport,
+        WebSocketChatTransport,
+    )
 
     if (arguments.url is None) == (arguments.curl is None):
         raise UsageError("give either the route's URL or --curl FILE")
@@ -113,14 +124,17 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
     copied = _copied(arguments) if arguments.url is None else CopiedRequest(arguments.url, {}, {})
     headers = copied.headers | dict(arguments.header)
     headers.pop("cookie", None)
-    cookies = _cookies([*copied.headers.items(), *arguments.header])
+    given = _cookies(arguments.header)
+    kept = [pair for pair in _cookies(copied.headers.items()) if pair[0] not in dict(given)]
     form = _BodyForm(copied.body, _own_fields(arguments.body), arguments.last_message)
-    options: dict[str, Any] = {"headers": headers, "cookies": cookies}
+    options: dict[str, Any] = {"headers": headers, "cookies": kept + given}
     if arguments.cacert:
         options["ssl"] = _ssl_context(arguments.cacert)
     if is_socket := copied.url.lower().startswith(("ws://", "wss://")):
         if form.is_last_message:
             raise UsageError("a WebSocket route always gets the whole transcript")
+        if arguments.protocol != "ui":
+            raise UsageError(f"--protocol {arguments.protocol} is for HTTP routes only")
         options["handshake_headers"] = headers
         options["headers"] = dict(arguments.header)  # These travel in each frame too.
 
@@ -131,7 +145,9 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
         url, fields = built_in(id)
         if is_socket:
             return WebSocketChatTransport(url, body=fields, **options)
-        return HttpChatTransport(url, body=form.build, **options)
+        others = {"text": TextStreamChatTransport, "v4": DataStreamChatTransport}
+        over_http: Callable[..., ChatTransport] = others.get(arguments.protocol, HttpChatTransport)
+        return over_http(url, body=form.build, **options)
 
     try:
         transport = transport_for(chat_id)
@@ -171,7 +187,8 @@ class _BodyForm:
         if self.is_last_message:
             body.pop("messages", None)
         # A strict route refuses unknown keys, so these go only to one that is known to take them.
-        if (self.copied or self.last_message) and "trigger" not in self.copied:
+        is_other_form = self.copied or self.last_message or request.protocol == "v4"
+        if is_other_form and "trigger" not in self.copied:
             del body["trigger"]
             body.pop("messageId", None)
         return body
@@ -208,9 +225,10 @@ def _url_for_chat(chat_id: str, copied: CopiedRequest) -> str:
     return re.sub(rf"(?<=[/=]){old_id}(?![^/?&#])", quote(chat_id, safe=""), copied.url)
 
 
-def _cookies(headers: list[tuple[str, str]]) -> dict[str, str]:
+def _cookies(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Names and values, in order. A browser sends a name twice if two paths or domains set it."""
     pairs = (pair for name, text in headers if name == "cookie" for pair in text.split(";"))
-    return dict(pair.strip().split("=", 1) for pair in pairs if "=" in pair)
+    return [pair.strip().partition("=")[::2] for pair in pairs if "=" in pair]
 
 
 def _ssl_context(path: str) -> "SSLContext":

@@ -53,6 +53,7 @@ from .response.read import final_snapshot
 from .response.reader import ResponseReader, open_reader
 from .response.state import Ending, ReadStage, loose_ends
 from .wire.chunks import is_chunk_type
+from .wire.data_stream import DataStreamTranslator, annotations_of
 from .wire.error_text import (
     as_chat_error,
     callback_error,
@@ -70,7 +71,7 @@ from .wire.http_head import (
     is_success,
     media_type,
 )
-from .wire.other_formats import no_events_error, recognise
+from .wire.other_formats import DATA_STREAM_LINE, no_events_error, recognise
 from .wire.sse import (
     DONE,
     EventParser,

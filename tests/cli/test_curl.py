@@ -9,6 +9,7 @@ from rxaisdk.cli.files.curl import parse_curl
 from rxaisdk.cli.files.shell_words import split
 
 from ..support.cli import run
+from ..support.sockets import RawServer
 from ..support.streams import DATA
 
 CHROME = (DATA / "chrome-copy-as-curl.txt").read_text("utf-8")
@@ -90,3 +91,25 @@ def test_what_cannot_be_honoured_is_named_and_no_value_is_quoted(command, proble
 async def test_misuse_exits_2(arguments, problem):
     status, _, err = await run("chat", *arguments, stdin=POST.encode())
     assert (status, problem in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "cookie"),
+    [
+        ("no-scheme", [], None),
+        ("two-cookies", [], "session=for-this-app; theme=dark; session=for-the-parent-site"),
+        ("two-cookies", ["-H", "Cookie: session=mine"], "theme=dark; session=mine"),
+    ],
+)
+async def test_a_copy_is_sent_as_curl_would_send_it(name, more, cookie):
+    async with RawServer.answering() as server:
+        copied = (DATA / "inputs" / f"curl-{name}.txt").read_text()
+        command = copied.replace("PORT", server.origin.rpartition(":")[2]).encode()
+        assert await run("chat", "--curl", "-", "Hi", *more, stdin=command) == (0, "Fine\n", "")
+    (request,) = server.requests
+    assert (request.target, request.headers.get("cookie")) == ("/api/chat", cookie)
+
+
+def test_a_url_in_the_query_is_no_scheme():
+    url = "localhost:3000/chat?back=https://a.test"
+    assert parse_curl(f"curl '{url}' -d '{{}}'").url == f"http://{url}"

@@ -283,3 +283,17 @@ async def test_a_saved_approval_is_approved_without_a_message_and_denied_with_on
     assert (approved.text, approved.tool_calls()[0].approval.approved) == ("Done", True)
     assert load_messages(path.read_bytes())[1].tool_calls()[0].state == "output-denied"
     assert (status, "denies tool" in notes, "cannot run it" in notes) == (0, True, True)
+
+
+async def test_the_protocol_option_picks_the_transport():
+    v4 = response(b'0:"Hi"\n', headers={"content-type": "text/plain"})
+    async with RawServer.answering(v4, v4, v4) as server:
+        status, _, err = await run("chat", server.url, "Hello")
+        assert (status, "--protocol v4" in " ".join(err.split())) == (1, True)
+        assert await run("chat", server.url, "Hello", "--protocol", "v4") == (0, "Hi\n", "")
+        assert await run("chat", server.url, "Hello", "--protocol", "text") == (0, '0:"Hi"\n', "")
+        socket = server.url.replace("http", "ws")
+        status, _, err = await run("chat", socket, "Hello", "--protocol", "v4")
+    assert (status, "HTTP routes only" in err) == (2, True)
+    posted = json.loads(server.requests[1].body)
+    assert (set(posted), posted["messages"][0]["content"]) == ({"id", "messages"}, "Hello")

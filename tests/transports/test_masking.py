@@ -81,6 +81,14 @@ async def test_a_huge_chunk_passes_whole_and_the_error_after_it_is_masked():
     assert await passed_on(cut(body, range(0, len(body), 70_000))) == stream("***")
 
 
+async def test_an_error_is_masked_to_its_end_however_long_it_is():
+    def stream(in_error):
+        return sse({"errorText": "x" * 2**21 + in_error, "type": "error"})
+
+    body = stream(KEY)
+    assert await passed_on(cut(body, range(0, len(body), 70_000))) == stream("***")
+
+
 async def test_a_token_that_looks_like_the_start_of_a_secret_is_not_delayed():
     opening = head() + chunked(sse(delta("sk-live")) + b"data: {", end=False)
     async with RawServer.answering(opening, keep_open=True) as server:

@@ -60,6 +60,8 @@ def parse_curl(command: str) -> CopiedRequest:
     # Without --globoff, curl reads brackets as patterns, so Chrome escapes them.
     is_glob = ("--globoff", "") not in options
     url = re.sub(r"\\([][{}])", r"\1", urls[0]) if is_glob else urls[0]
+    if not re.match(r"[\w+.-]+://", url):  # Postman leaves the scheme out, and curl takes http.
+        url = f"http://{url}"
     # Chrome adds --insecure for plain http too, where it means nothing.
     skips_verifying = ("--insecure", "") in options and url.lower().startswith("https:")
     return CopiedRequest(url, _headers(options), _body(options), skips_verifying)

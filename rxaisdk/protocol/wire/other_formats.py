@@ -8,10 +8,13 @@ from ..model.errors import ChatProtocolError
 from ..model.json_values import dumps
 
 _SEND_DATA_LINES = "Send each chunk as `data: {...}` and a blank line."
+DATA_STREAM_LINE = re.compile(r'[02389a-k]: ?["\[{]')
+"""How a line of AI SDK 4's data stream begins."""
+
 _FORMATS = [
     (r"\s*<", "HTML", "Check the URL: a proxy, a login or a front end may be answering."),
     (
-        r'[0-9a-k]:["\[{]',
+        DATA_STREAM_LINE.pattern,
         "the AI SDK v4 data stream format",
         "Use toUIMessageStreamResponse(), from AI SDK 5 or later.",
     ),
@@ -25,6 +28,8 @@ def recognise(opening: str) -> ChatProtocolError | None:
     for pattern, name, fix in _FORMATS:
         if re.match(pattern, opening):
             message = f"the response is {name}, not a UI message stream: {excerpt(opening)}"
+            if pattern == DATA_STREAM_LINE.pattern:
+                message += " (to read it, use DataStreamChatTransport, or --protocol v4)"
             return ChatProtocolError(message, fix=fix)
     return None
 
@@ -32,7 +37,7 @@ def recognise(opening: str) -> ChatProtocolError | None:
 def no_events_error(first_line: str) -> ChatProtocolError:
     return ChatProtocolError(
         f"the response has no `data:` lines: {excerpt(first_line)}"
-        " (for a route that streams plain text, use TextStreamChatTransport)",
+        " (for a route that streams plain text, use TextStreamChatTransport, or --protocol text)",
         fix=_SEND_DATA_LINES,
     )
 
@@ -52,3 +57,11 @@ def refuse_provider_stream(first_type: str, data: str) -> None:
             f"the response has {provider} chunks, not UI message chunks: {excerpt(data)}",
             fix="Convert the provider's stream on the server.",
         )
+
+
+def not_a_data_stream_error(line: str, number: int) -> ChatProtocolError:
+    """The error for a line that has none of AI SDK 4's codes."""
+    problem = f"line {number} is not of the AI SDK v4 data stream format: {excerpt(line)}"
+    if number == 1 and line.startswith("data:"):
+        problem += " (for a UI message stream, use HttpChatTransport, or --protocol ui)"
+    return ChatProtocolError(problem, fix='Send a code, a colon and JSON on each line: 0:"Hi".')

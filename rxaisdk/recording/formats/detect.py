@@ -15,6 +15,7 @@ from ...protocol.internal import recognise
 from ..exchange import Exchange, RecordingError, unsupported_file
 from . import curl, jsonl
 from .chunks import read_chunks
+from .data_stream import translate_data_stream
 from .har import read_har
 from .har_bodies import MissingBodyError
 from .rebuild_history import Loaded, with_posted_bodies
@@ -72,7 +73,10 @@ def _read_text(source: Source, size: int | None) -> list[Exchange]:
         if not (_SSE.search(head) or recognise(opening)):
             raise unsupported_file(f"this is text with no `data:` lines ({excerpt(opening, 40)})")
     source.budget.expect(size, kept=True)
-    return curl.read(source)
+    exchanges = curl.read(source)
+    for exchange in exchanges:
+        translate_data_stream(exchange, (), source.budget)
+    return exchanges
 
 
 def _size_left(file: IO[bytes]) -> int | None:

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from ..._util.text import excerpt
 from ...protocol.internal import EVENT_STREAM, PROTOCOL_HEADER, exactly, is_success, media_type
 from ..exchange import Exchange, RecordingError, chunk_type_pattern, kept_headers
+from .data_stream import translate_data_stream
 from .har_bodies import MissingBodyError, OpenAttachment, as_sent, listed_events, stored_body
 from .rebuild_history import Loaded, PostedBody, SharedMessages, read_posted
 from .source import JsonStream, Source, reporting_damage
@@ -99,6 +100,7 @@ class _HarReader:
         if status:
             exchange.status_code, exchange.headers = status, headers
         self._read_body(entry, exchange)
+        translate_data_stream(exchange, posted.messages or (), self._budget)
         if is_marked or _OPENING_CHUNK.search(exchange.body, 0, 4096):
             evidence = _Evidence.BOTH
         elif posted.has_messages:

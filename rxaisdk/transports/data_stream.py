@@ -1,0 +1,59 @@
+"""Routes that speak AI SDK 4's data stream, such as `toDataStreamResponse()`."""
+
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Unpack
+
+import attrs
+
+from .._http.route import is_plain_text, limits_of
+from ..chat import ChatRequest, ChatResponse, TransportWrapper
+from ..chat.transport import CallNext
+from ..protocol import ChatError
+from ..protocol.internal import DONE, STREAM_HEADERS, DataStreamTranslator
+from .http import HttpChatTransport, HttpOptions
+
+
+class DataStreamChatTransport(TransportWrapper):
+    """For a route of AI SDK 4. It posts that version's messages, and gives today's events.
+
+    Each item of a `2:` line is a transient data event named `item`. The reply's metadata has its
+    `annotations` and `usage`. A resume is `GET {url}?chatId={chat id}`.
+
+    Args:
+        url: The route.
+        options: As for `HttpChatTransport`.
+    """
+
+    def __init__(self, url: str, **options: Unpack[HttpOptions]) -> None:
+        super().__init__(HttpChatTransport(url, **options))
+
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
+        response = await call_next(attrs.evolve(request, protocol="v4"))
+        if response is None or not is_plain_text(response):
+            return response
+        return ChatResponse(
+            response.status_code, response.headers | STREAM_HEADERS, _events(response.body, request)
+        )
+
+
+async def _events(body: AsyncIterable[bytes], request: ChatRequest) -> AsyncGenerator[bytes, None]:
+    translator = DataStreamTranslator(
+        () if request.is_resume else request.messages,
+        limits_of(request),
+        may_rename=not request.is_from_client,
+    )
+    cut: ChatError | None = None
+    try:
+        async for data in body:
+            if events := translator.feed(data):
+                yield events
+            if translator.error:
+                break
+    except ChatError as error:
+        cut = error
+    if events := translator.close(is_cut=cut is not None):
+        yield events
+    if problem := cut or translator.error:
+        raise problem
+    if request.is_resume and not translator.line_count:
+        yield DONE  # These routes answer with an empty body when no stream is running.

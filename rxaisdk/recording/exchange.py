@@ -75,6 +75,8 @@ class Exchange:
     """After this response the turn was stopped (True), or failed in the client (the error)."""
     is_framed: bool = True
     """False if the file had bare chunks, and the SSE around them in `reads` was added on load."""
+    was_data_stream: bool = False
+    """True if the file had AI SDK 4's data stream, and `reads` has its translation."""
 
     @property
     def chat_id(self) -> str:

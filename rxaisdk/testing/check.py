@@ -128,6 +128,10 @@ def _check_exchange(audit: Audit, exchange: Exchange) -> None:
         audit.is_judged = False
         return audit.add("warning", None, "the client stopped before any event", "Let it run.")
     audit.close(breakage, has_left=exchange.ending == "stopped")
+    if exchange.was_data_stream:
+        problem = "the response is the AI SDK v4 data stream format (its translation was checked)"
+        fix = "Use toUIMessageStreamResponse(), or a Relay over DataStreamChatTransport."
+        audit.add("error", None, problem, fix)
     if not exchange.is_framed:
         problem = "these are chunks with no SSE around them, so only the chunks were checked"
         audit.add("warning", None, problem, "On the wire, useChat needs `data: ` lines.")

@@ -366,3 +366,8 @@ def test_a_capture_opens_in_the_explorer():
 def test_a_capture_that_is_cut_keeps_its_text_and_names_the_cause():
     *_, last, error = collect(Recording.from_bytes(b'0:"One "\n0:"tw').snapshots())
     assert (last.reply.text, "middle of line 2" in str(error)) == ("One ", True)
+
+
+async def test_check_says_that_todays_use_chat_rejects_a_capture():
+    status, out, _ = await run("check", INPUTS / "v4-ai4.txt")
+    assert (status, "v4 data stream" in out, "rejects" in out) == (1, True, True)

@@ -19,7 +19,7 @@ def translate_data_stream(exchange: Exchange, posted: Sequence[UIMessage], budge
         reads[index] = time, translator.feed(data if index else data.lstrip())
         budget.keep(max(len(reads[index][1]) - len(data), 0))
     reads.append((reads[-1][0], translator.close(is_cut=exchange.ending != "closed")))
-    exchange.is_framed = False
+    exchange.was_data_stream = True
     if (error := translator.error) and exchange.ending == "closed":
         exchange.ending, exchange.error = "broken", str(error)
         exchange.error_type = next(k for k in type(error).__mro__ if k in ERROR_TYPES.values())

@@ -35,3 +35,6 @@ if (
         if name in _ON_DEMAND:
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_ON_DEMAND, "operators"]

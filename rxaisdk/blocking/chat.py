@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from operator import attrgetter
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from reactivex import Observable
 
@@ -207,11 +207,20 @@ class BlockingChat:
     switch_version = _plain(ChatController.switch_version)
     seed_messages = _plain(ChatController.seed_messages)
 
-    def approve(self, approval: PendingApproval) -> ChatSnapshot:
+    # A call takes the first overload. The second is for `subscribe`, which wants a result of None.
+    @overload
+    def approve(self, approval: PendingApproval) -> ChatSnapshot: ...
+    @overload
+    def approve(self, approval: PendingApproval) -> None: ...  # type: ignore[overload-cannot-match]
+    def approve(self, approval: PendingApproval) -> ChatSnapshot | None:
         """Say yes to `approval`. If nothing else is open, wait for the turn to go on and end."""
         return self._answer(approval, True, None)
 
-    def deny(self, approval: PendingApproval, reason: str | None = None) -> ChatSnapshot:
+    @overload
+    def deny(self, approval: PendingApproval, reason: str | None = None) -> ChatSnapshot: ...
+    @overload
+    def deny(self, approval: PendingApproval) -> None: ...  # type: ignore[overload-cannot-match]
+    def deny(self, approval: PendingApproval, reason: str | None = None) -> ChatSnapshot | None:
         """Say no to `approval`, with a `reason` for the model, and wait as `approve` does."""
         return self._answer(approval, False, reason)
 

@@ -32,3 +32,9 @@ def misuses(transport: ChatTransport, chat: BlockingChat) -> None:
     chat.send_text(1)  # type: ignore[arg-type]
     chat.streaming.send_text("Hi", colour=1)  # type: ignore[call-arg]
     chat.add_tool_output("id")  # type: ignore[call-arg]
+
+
+def a_decision_is_a_subscriber_and_a_reply_needs_no_check(chat: BlockingChat) -> str:
+    chat.approvals.subscribe(chat.approve)
+    chat.approvals.filter(lambda approval: approval.tool_name == "pay").subscribe(chat.deny)
+    return chat.approve(chat.pending_approvals[0]).require_reply().text

@@ -12,6 +12,7 @@ from rxaisdk import (
     AiStreamError,
     ApprovalDecision,
     ChatController,
+    ChatError,
     ChatSnapshot,
     FileUIPart,
     read_message,
@@ -247,3 +248,19 @@ def test_a_reply_is_the_answer_to_the_last_question():
     ]
     assert [part.tool_call_id for part in answer.tool_calls()] == ["c", "d"]
     assert (answer.tool_calls("tool")[0].output, answer.data("job")) == ("done", [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("chunks", "problem"),
+    [
+        (ASKING, "the call of 'tool' waits for a decision"),
+        ([START, delta("Hal"), {"type": "abort"}], "the turn was stopped"),
+        ([FINISH], "nothing of it has come"),
+        ([START, {"type": "error", "errorText": "Overloaded"}], "Overloaded"),
+    ],
+)
+async def test_require_reply_gives_a_finished_reply_or_says_why_there_is_none(chunks, problem):
+    chat, _ = scripted(chunks, reply("Fine"))
+    with pytest.raises(ChatError, match=problem):
+        (await chat.send_text("Hi")).require_reply()
+    assert (await chat.send_text("Hi")).require_reply().text == "Fine"

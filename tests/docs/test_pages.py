@@ -18,7 +18,11 @@ from rxaisdk.transports import HttpChatTransport
 from ..support.sockets import RawServer, response
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def name_of(page):
+    return "_".join(page.relative_to(ROOT).with_suffix("").parts).replace("-", "_")
 
 
 def blocks(page, language):
@@ -45,9 +49,7 @@ async def test_the_readmes_blocking_example_runs_as_a_script():
     assert ("cheapest" in done.stdout, done.stderr) == (True, "")
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p, "python")], ids=name_of)
 async def test_a_pages_examples_run(page, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     async with demo_server(speed=100) as url:
@@ -60,6 +62,27 @@ async def test_a_pages_examples_run(page, tmp_path, monkeypatch, caplog):
 
 
 @pytest.mark.process
+def test_the_examples_pass_a_type_checker(tmp_path):
+    """Each page is a module with its code on the same lines, so errors point into the page."""
+    for page in PAGES:
+        lines, is_code = [], False
+        for line in page.read_text("utf-8").splitlines():
+            is_code &= line != "```"
+            lines.append(line if is_code else "")
+            is_code |= line == "```python"
+        lines[0] = "url: str"
+        (tmp_path / f"{name_of(page)}.py").write_text("\n".join(lines), "utf-8")
+    config = tmp_path / "mypy.ini"
+    config.write_text(
+        f"[mypy]\nmypy_path = {ROOT}\ncheck_untyped_defs = True\nallow_redefinition = True\n"
+        "follow_imports = silent\ndisable_error_code = top-level-await, import-untyped\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--config-file", config, tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.process
 async def test_the_command_line_examples_run(tmp_path):
     script = "".join(blocks(ROOT / "docs" / "cli.md", "sh"))
     command = ["sh", "-ec", f'rxaisdk() {{ "$0" -m rxaisdk "$@"; }}\n{script}', sys.executable]
@@ -69,7 +92,7 @@ async def test_the_command_line_examples_run(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

@@ -93,3 +93,7 @@ def test_the_documented_command_builds_a_reference_of_every_name(tmp_path):
     done = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, "does not resolve" in done.stderr) == (0, False)
     assert "resume_url" in (tmp_path / "rxaisdk" / "transports.html").read_text("utf-8")
+
+
+def test_dir_shows_the_public_names_alone():
+    assert set(dir(rxaisdk)) == {*rxaisdk.__all__, *SUBPACKAGES}

@@ -24,7 +24,7 @@ class ChatError(Exception):
 
     # The type is `Any` because importing `UIMessage` here would be circular.
     partial_message: Any = None
-    """From `read_message` and `scan_snapshots`: the `UIMessage` that had arrived."""
+    """From `read_message`, `scan_snapshots` and `require_reply`: the message that had arrived."""
 
     def __init__(self, message: str = "", *more: object, fix: str = "") -> None:
         super().__init__(message, *more)

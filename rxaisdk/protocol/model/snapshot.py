@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
+from ..._util.text import excerpt
 from .errors import AiStreamError, ChatError
 from .messages import UIMessage, as_messages, breaks_off
 from .parts import ToolState, ToolUIPart, UIPart
@@ -219,6 +220,25 @@ class ChatSnapshot:
         if self.error is not None:
             raise self.error
         return self
+
+    def require_reply(self) -> UIMessage:
+        """The finished reply. Raises `error` if the turn failed.
+
+        It raises a `ChatError` too if there is no reply, or if the turn is running, was stopped, or
+        waits for a decision on an approval.
+        """
+        reply = self.raise_for_error().reply
+        if self.is_streaming or self.last_turn_aborted:
+            problem = "the turn is still running" if self.is_streaming else "the turn was stopped"
+        elif approvals := self.pending_approvals:
+            problem = f"the call of {excerpt(approvals[0].tool_name, 60)!r} waits for a decision"
+        elif reply is None:
+            problem = "nothing of it has come"
+        else:
+            return reply
+        error = ChatError(f"there is no finished reply: {problem}")
+        error.partial_message = reply
+        raise error
 
     def _outcome(self) -> tuple[Any, ...]:
         error = self.error

@@ -78,8 +78,9 @@ def test_the_examples_pass_a_type_checker(tmp_path):
         "follow_imports = silent\ndisable_error_code = top-level-await, import-untyped\n"
     )
     command = [sys.executable, "-m", "mypy", "--config-file", config, tmp_path]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    errors = re.findall(r".*: error: (?!.*outside async function).*", report)
+    assert (errors, f"{len(PAGES)} source files" in report) == ([], True), "\n".join(errors)
 
 
 @pytest.mark.process

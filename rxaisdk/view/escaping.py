@@ -1,7 +1,8 @@
 """Text, code and links in Markdown, spelled so that every renderer reads them alike.
 
-Renderers disagree on backslashes, and each has syntax of its own, such as Streamlit's `$` and
-`:red[...]`. All of them read a numeric entity as one plain character, so that is the escape.
+Each renderer has syntax of its own, such as Streamlit's `$` and `:red[...]`. A backslash escapes
+only a few characters in all of them, so the others become numeric entities. Those are kept rare,
+because Qt drops the bold or the link from what follows one.
 """
 
 import re
@@ -12,10 +13,12 @@ from .._util.text import printable
 LIVE_URL = re.compile(r"https?://", re.IGNORECASE)
 
 _SYNTAX = re.compile(
-    r"[\\`*_~\[\]<>&$|#{@]|%(?=%)|:(?=\S|$)|!$|/(?=/)|(?<=www)\.|^[-+=:]|(?<=\d)[.)](?=\s|$)(?<!\D\d.)"
+    r"(?P<backslashed>[*_#{]|^[-+>]|!$|(?<=www)\.)"
+    r"|[\\`~\[\]$|@]|<(?! )|&(?=[\w#])|%(?=%)|:(?=\w)|^[=:]|(?<!http:)(?<!https:)/(?=/)"
 )
-_LIST_NUMBER = re.compile(r"^(\d+)([.)])")
-_WORD = re.compile(r"(https?://[^\s<>\"`]*[^\s<>\"`.,;:!?'*)\]]|[\w:+/.@-]*[\w:-]|\s+|.)", re.I)
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?!\d)")
+_URL = r"""https?://(?:[^\s<>"`()]|\([^\s<>"`()]*\))+(?<![.,;:!?'*\]/])/?"""
+_WORD = re.compile(_URL + r"|[\w:][\w:+/.@-]{0,200}(?<=[\w:-])|\s+|.", re.IGNORECASE)
 # Streamlit looks for emoji codes, icons, email addresses and arrows after it has read the entities.
 # Only code is exempt.
 _REWRITTEN = re.compile(r":(?!\d\d:)[\w+/-]+:|[\w.+-]@[\w-]+\.\w")
@@ -28,8 +31,12 @@ _ACTIVE_IN_CODE = re.compile(r"<[A-Za-z/!?]|!\[|\]\((?!https?://)|\]:")
 
 def escaped(text: str) -> str:
     """`text` on one line, with no character that is syntax."""
-    text = _SYNTAX.sub(lambda found: f"&#{ord(found[0])};", _LINE_BREAK.sub(" ", printable(text)))
-    return _LIST_NUMBER.sub(lambda found: f"{found[1]}&#{ord(found[2])};", text)
+    text = _SYNTAX.sub(_escape, _LINE_BREAK.sub(" ", printable(text)))
+    return _LIST_NUMBER.sub(r"\1\\\2", text)
+
+
+def _escape(found: re.Match[str]) -> str:
+    return "\\" + found[0] if found["backslashed"] else f"&#{ord(found[0])};"
 
 
 def words(text: str, *, has_links: bool = True) -> str:
@@ -38,7 +45,7 @@ def words(text: str, *, has_links: bool = True) -> str:
         return escaped(text)
     pieces, plain = list[str](), list[str]()
     for word in _WORD.findall(text):
-        if LIVE_URL.match(word) and has_links:
+        if has_links and LIVE_URL.match(word):
             special = f"[{escaped(word)}]({destination(word)})"
         elif _REWRITTEN.search(word):
             special = code_span(word)
@@ -69,10 +76,13 @@ def joined(pieces: list[str]) -> str:
     return "".join(row)
 
 
-def code_span(text: str, *, in_table: bool = False) -> str:
-    """`text` as inline code, or as plain text where renderers would disagree on its end."""
+def code_span(text: str, *, delimiters: str = "") -> str:
+    """`text` as inline code, or as plain text where renderers would disagree on its end.
+
+    `delimiters` are the characters that end what the code stands in: a cell, or a link's label.
+    """
     code = _LINE_BREAK.sub(" ", printable(text)).strip()
-    if not code or "`" in code or code.endswith("\\") or (in_table and "|" in code):
+    if not code or code.endswith("\\") or any(sign in code for sign in "`" + delimiters):
         return escaped(text)
     return f"`{code}`"
 

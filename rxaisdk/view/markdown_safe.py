@@ -176,7 +176,8 @@ class _Writer:
                 case "text":
                     row.append(words(token.content, has_links=href is None))
                 case "code_inline":
-                    row.append(code_span(token.content, in_table=self._leaf in ("th", "td")))
+                    delimiters = "|" * (self._leaf in ("th", "td")) + "[]" * (href is not None)
+                    row.append(code_span(token.content, delimiters=delimiters))
                 case "softbreak" | "hardbreak":
                     row.append("  " * (token.type == "hardbreak") + line_break)
                 case "image":

@@ -473,12 +473,13 @@ def test_it_says_that_the_kernel_is_gone_and_gives_the_text_back(server, end):
             chat.type("Not lost")
             expect(chat.root).to_contain_text("Sending: Not lost")
             session = "jupyterapp.shell.currentWidget.sessionContext.session"
-            notebook.page.evaluate(f"() => {{ {session}.{end} }}")
+            notebook.page.evaluate(f"() => {{ window.ending = {session}.{end} }}")
             expect(chat.root.get_by_role("alert")).to_contain_text("kernel has restarted")
         expect(chat.root).not_to_contain_text("Sending")
         chat.input.press("Enter")
         expect(chat.input).to_have_value("Not lost")
         expect(chat.root.locator("button:enabled:visible")).to_have_count(0)
+        notebook.page.evaluate("ending")  # A server that is stopped in mid-restart never exits.
 
 
 def book_a_train(page):

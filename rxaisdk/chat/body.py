@@ -82,6 +82,8 @@ class BodyReader(Inlet[bytes]):
                     await self._emit_all(reads)
             finally:
                 deadline, self._deadline = self._deadline, None
+                # This object is in a reference cycle, and must not keep a relay's transcript alive.
+                self._pause = None
                 is_late = bool(deadline and deadline.expired())
                 self.has_lingered = is_late and not self._is_stopped
                 await close_body(reads)
@@ -116,7 +118,8 @@ class BodyReader(Inlet[bytes]):
                     await waiting
             else:
                 return
-        # A subscriber's `chat.stop()` cancels this very task. Take that here, not in the clean-up.
+        # A subscriber's `chat.stop()` cancels this very task. Yield once, so that the cancellation
+        # is raised here, and does not interrupt the closing of the body.
         await asyncio.sleep(0)
 
     async def _emit_in_slices(

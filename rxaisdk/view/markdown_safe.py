@@ -28,9 +28,9 @@ def _normalized(text: str) -> str:
     return text.replace("\u2028", "\n").replace("\u2029", "\n")
 
 
-def safe_markdown(text: str) -> str:
+def safe_markdown(text: str, is_quoted: bool = False) -> str:
     """The whole of `text`, rewritten."""
-    writer, env = _Writer(), dict[str, Any]()
+    writer, env = _Writer(is_quoted), dict[str, Any]()
     writer.write(block_tokens(_normalized(text), env), env)
     return writer.text()
 
@@ -38,22 +38,23 @@ def safe_markdown(text: str) -> str:
 class GrowingMarkdown:
     """Rewrites one text as it grows, and parses only what follows the last cut."""
 
-    def __init__(self) -> None:
-        self._settled = "", Cut(), _Writer()
+    def __init__(self, is_quoted: bool) -> None:
+        self._is_quoted = is_quoted
+        self._settled = "", Cut(), _Writer(is_quoted)
 
     def rewrite(self, text: str) -> str:
         text = _normalized(text)
         # The state is read once and replaced whole, so that threads can share it.
         known, cut, writer = self._settled
         if not text.startswith(known):
-            cut, writer = Cut(), _Writer()
+            cut, writer = Cut(), _Writer(self._is_quoted)
         writer = writer.copy()
         for tokens, cut in pieces(text, cut):  # noqa: B020
             writer.write(tokens, {}, is_divided=bool(cut.inside))
         self._settled = text[: cut.seen], cut, writer.copy()
         tokens = block_tokens(cut.source(text))
         if not cut.fits(tokens):
-            return safe_markdown(text)
+            return safe_markdown(text, self._is_quoted)
         writer.write(tokens[cut.skip :], {})
         return writer.text()
 
@@ -61,9 +62,9 @@ class GrowingMarkdown:
 class _Writer:
     """Writes block tokens as Markdown. They may come in several runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_quoted: bool = False) -> None:
         self._out: list[str] = []
-        self._margins: list[str] = []
+        self._margins = ["> "] if is_quoted else []
         """What each open quote and list item puts before a line."""
         self._markers: dict[int, str] = {}
         """By depth, the markers of the items that have no line yet."""

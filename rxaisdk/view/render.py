@@ -44,8 +44,8 @@ _rewritten = lru_cache(1024)(safe_markdown)
 
 
 @lru_cache(64)
-def _growing_markdown(key: str) -> GrowingMarkdown:
-    return GrowingMarkdown()
+def _growing_markdown(key: str, is_quoted: bool) -> GrowingMarkdown:
+    return GrowingMarkdown(is_quoted)
 
 
 @lru_cache(64)
@@ -150,8 +150,10 @@ def _item_blocks(item: PartView, renderers: Renderers) -> list[str]:
 
 
 def _prose(item: PartView, text: str) -> str:
-    is_growing = item.status is PartStatus.STREAMING
-    return _growing_markdown(item.key).rewrite(text) if is_growing else _rewritten(text)
+    is_quoted = isinstance(item.part, ReasoningUIPart)
+    if item.status is PartStatus.STREAMING:
+        return _growing_markdown(item.key, is_quoted).rewrite(text)
+    return _rewritten(text, is_quoted)
 
 
 def _reference(part: FileUIPart | SourceUrlUIPart | SourceDocumentUIPart) -> str:

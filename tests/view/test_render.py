@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from rxaisdk import ChatSnapshot, TextUIPart, UIMessage, read_message, view
+from rxaisdk import ChatSnapshot, ReasoningUIPart, TextUIPart, UIMessage, read_message, view
 
 from ..support.markdown import LONG_BLOCKS, long_block
 from ..support.streams import EVERY_CHUNK, FINISH, ask, call, data, output, sse
@@ -123,6 +123,11 @@ def test_a_bare_address_is_a_link_to_just_that_address(host):
         "https://h/a_%28b%29?c=1&d",
         "http://h/",
     ]
+
+
+def test_reasoning_is_set_apart_from_the_reply():
+    message = UIMessage("m", "assistant", [ReasoningUIPart("Hm\n\n- so"), TextUIPart("Yes")])
+    assert view.to_markdown(message) == "*Reasoning*\n\n> Hm\n>\n> -   so\n\nYes"
 
 
 def test_the_syntax_of_streamlit_and_gradio_is_disarmed():

@@ -21,12 +21,31 @@ from ..protocol import (
     UIStreamEvent,
 )
 from ..protocol.internal import DEFAULT_LIMITS, as_chat_error, callback_error, exchange_start
-from .pool import raise_if_cancelled
+import asyncio
+from ..chat.transport import CallNext
+from .prompts import split_prompt
+from .pool import Start, raise_if_cancelled
 from .prompts import Prompt, Question, questions_of
 from .result import BatchResult
 
 Answer = bool | ApprovalDecision
 Approve = Callable[[PendingApproval], Answer | Awaitable[Answer]]
+
+
+class _RetryCounter(TransportWrapper):
+    """One chat's requests. A chat ends at a failure, so a send that follows one is a retry."""
+
+    retries = 0
+    _has_failed = False
+
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
+        if request.is_resume:
+            return await call_next(request)
+        self.retries += self._has_failed
+        self._has_failed = True
+        response = await call_next(request)
+        self._has_failed = not (response and is_success(response.status_code))
+        return response
 
 
 class Conversation:
@@ -35,35 +54,45 @@ class Conversation:
     def __init__(
         self, transport: ChatTransport, approve: Approve | None, options: Mapping[str, Any]
     ) -> None:
-        self._transport, self._approve, self._options = transport, approve, options
+        self._transport, self._approve, self._options = _RetryCounter(transport), approve, options
         self._snapshot = ChatSnapshot()
         self._metrics: list[TurnMetrics] = []
         self._metadata: list[Any] = []
         self._tools: list[tuple[str, float | None]] = []
-        self._tokens = 0
+        self._deltas = 0
+        self._began = asyncio.get_running_loop().time()
+        self._deadline = asyncio.timeout(None)
 
-    async def result(self, index: int, prompt: Prompt) -> BatchResult:
-        error = None
+    async def result(self, start: Start, given: Prompt) -> BatchResult:
+        prompt, fields = split_prompt(given)
+        error: ChatError | None = None
         try:
             questions = questions_of(prompt, self._options.get("id_generator", random_id))
-            async with ChatController(self._transport, **self._options) as chat:
+            async with ChatController(self._transport, **self._options) as chat, self._deadline:
                 for question in questions:
                     await self._ask(chat, question)
-                    if self._snapshot.pending_approvals:
+                    if self._snapshot.pending_approvals or open_calls(self._snapshot):
                         break
         except LOGGED_ERRORS as failure:
             raise_if_cancelled()
             # Drop the traceback, whose frames would keep the chat alive as long as the result.
             error = as_chat_error(failure, "the chat").with_traceback(None)
+            if self._deadline.expired():
+                error = ChatTimeoutError(f"the prompt took longer than {self._options['timeout']:g} s (timeout)")
         return BatchResult(
-            index,
+            start.number,
             prompt,
             self._snapshot,
             error,
             _sum_metrics(self._metrics),
             tuple(self._metadata),
             tuple(self._tools),
-            self._tokens,
+            self._deltas,
+            fields,
+            self._transport.retries,
+            start.started,
+            start.waited,
+            start.lag(),
         )
 
     async def _ask(self, chat: ChatController, question: Question) -> None:
@@ -74,9 +103,8 @@ class Conversation:
         try:
             await self._run_turn(chat.send_message(question.message))
             while self._approve and (asked := self._snapshot.pending_approvals):
-                if (
-                    len(self._metrics) - first > limit
-                ):  # Unlike a person, `approve` would go on for ever.
+                # Unlike a person, `approve` would go on for ever.
+                if len(self._metrics) - first > limit:
                     text = f"stopped after {limit} rounds of approvals in a row"
                     raise ChatLimitError(f"{text} (Limits.max_automatic_requests)")
                 decisions = [await _decide(self._approve, approval) for approval in asked]
@@ -86,24 +114,24 @@ class Conversation:
 
     async def _run_turn(self, turn: Turn) -> None:
         """Run `turn`, and raise unless it has ended well."""
-        events: list[UIStreamEvent] = []
         try:
             await turn
         finally:
-            turn.events.subscribe(events.append, lambda _: None)
             self._snapshot = turn.snapshot
             self._metrics.append(turn.metrics)
             self._metadata += turn.metadata
-            kinds = Counter(map(type, events))
-            self._tokens += kinds[TextDeltaEvent] + kinds[ReasoningDeltaEvent]
+            self._deltas += _count_deltas(turn, self._metrics[-1])
         # The chat takes these two for an end like any other, but half an answer is no result.
         if self._snapshot.raise_for_error().last_turn_aborted:
             reasons = [
-                f": {excerpt(e.reason)}" for e in events if type(e) is AbortEvent and e.reason
+                f": {excerpt(e.reason)}" for e in _events(turn) if type(e) is AbortEvent and e.reason
             ]
             raise ChatError("the server aborted the turn" + "".join(reasons[:1]))
         if self._snapshot.finish_reason == "error":
             raise ChatError("the response finished with the reason `error`")
+        # The chat's `timeout` starts anew with each turn, so what follows the first needs this one.
+        if (timeout := self._options["timeout"]) is not None:
+            self._deadline.reschedule(self._began + timeout)
 
     def _note_calls(self, turns: Sequence[TurnMetrics]) -> None:
         """Do this after each question, since a server may use a call's id again for the next."""
@@ -115,6 +143,21 @@ class Conversation:
                     is_denied = call.state is ToolState.OUTPUT_DENIED
                     seconds = None if is_denied else times.get(call.tool_call_id)
                     self._tools.append((call.tool_name, seconds))
+
+
+def _count_deltas(turn: Turn, metrics: TurnMetrics) -> int:
+    if metrics.time_to_first_token is None:
+        return 0
+    if metrics.requests == 1:
+        return len(metrics.token_gaps) + 1
+    # No gap leads to a response's first delta, and the metrics do not say how many had one.
+    return sum(type(event) in (TextDeltaEvent, ReasoningDeltaEvent) for event in _events(turn))
+
+
+def _events(turn: Turn) -> list[UIStreamEvent]:
+    events: list[UIStreamEvent] = []
+    turn.events.subscribe(events.append, lambda _: None)
+    return events
 
 
 async def _decide(approve: Approve, approval: PendingApproval) -> ApprovalDecision:

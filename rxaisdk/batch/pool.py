@@ -4,50 +4,85 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
 from .._util.callbacks import LOGGED_ERRORS, call_and_log
 from .._util.loops import hand_over, running_loop
+from ..operators.iterate import Backlog
+from .lag import LagMeter
 
 A = TypeVar("A")
 B = TypeVar("B")
 
+DEFAULT_SIZE = 8
+# Only this many seconds of a delay are made up for, or a long one would end in a flood of requests.
+_CATCH_UP = 0.25
 _CANCELLED = "something that the batch's source was waiting for was cancelled"
 
-_running: set[asyncio.Task[None]] = set()  # The loop holds its tasks weakly.
+_tasks: set[asyncio.Task[None]] = set()  # The loop holds its tasks weakly.
+
+
+class Start(NamedTuple):
+    """When the work on an item began."""
+
+    number: int
+    started: float
+    """Seconds after the pool began."""
+    waited: float
+    """Seconds after the item was due."""
+    lag: Callable[[], float | None]
+    """Gives the event loop's longest stall since then."""
 
 
 def pooled(
     items: Callable[[], AsyncIterator[A]],
-    work: Callable[[int, A], Awaitable[B]],
-    size: int,
+    work: Callable[[Start, A], Awaitable[B]],
+    backlog: Backlog,
+    *,
+    size: int | None,
+    rate: float | None,
     within: AbstractAsyncContextManager[Any],
 ) -> Observable[B]:
-    """What `work` makes of each item and its index, `size` at a time, inside `within`.
+    """What `work` makes of each item, `size` at a time and `rate` a second, inside `within`.
 
         items   a b c!          ! is an exception
         size 2  a-----A
                 b-B c-----C
         out     --B---A---C!
 
-    An item is read only when there is a free slot for it. Disposing cancels the work.
+    An item is read only when there is a free slot for it, and a value keeps its slot while it is
+    in the reader's `backlog`. Disposing cancels the work.
     """
+    running = 0
 
-    async def drain(emit: Callable[[B], None]) -> Exception | None:
-        slots, source = asyncio.Semaphore(size), items()
+    def is_full() -> bool:
+        return running + backlog.size >= size if size else backlog.size >= DEFAULT_SIZE
 
-        async def one(index: int, item: A) -> None:
+    async def drain(emit: Callable[[B], None], meter: LagMeter | None) -> Exception | None:
+        nonlocal running
+        source, clock = items(), asyncio.get_running_loop().time
+        began = next_start = clock()
+
+        async def one(number: int, item: A, due: float) -> None:
+            nonlocal running
+            now = clock()
+            start = Start(number, now - began, max(now - due, 0), lambda: meter and meter.longest_since(now))
             try:
-                emit(await work(index, item))
+                emit(await work(start, item))
             finally:
-                slots.release()
+                running -= 1
+                backlog.changed.set()
 
         async with asyncio.TaskGroup() as group:
-            for index in itertools.count():
-                await slots.acquire()
+            for number in itertools.count():
+                asked = clock()
+                while is_full():
+                    backlog.changed.clear()
+                    await backlog.changed.wait()
+                held = clock() - asked
                 try:
                     item = await anext(source)
                 except StopAsyncIteration:
@@ -56,27 +91,36 @@ def pooled(
                     raise_if_cancelled()
                     # Return it, since raising would cancel work that has been paid for.
                     return error if isinstance(error, Exception) else RuntimeError(_CANCELLED)
-                group.create_task(one(index, item))
+                if rate:
+                    await asyncio.sleep(next_start - clock())
+                    next_start = max(next_start, clock() - _CATCH_UP) + 1 / rate
+                running += 1
+                group.create_task(one(number, item, began + number / rate if rate else clock() - held))
         return None
 
     async def run(observer: abc.ObserverBase[B]) -> None:
         failure: BaseException | None
+        # A few chats do not keep a process busy, so a small pool spares itself the meter's timer.
+        meter = LagMeter() if rate or not size or size > DEFAULT_SIZE else None
         try:
             async with within:
                 try:
-                    failure = await drain(observer.on_next)
+                    failure = await drain(observer.on_next, meter)
                 except BaseExceptionGroup as errors:  # The subscriber has raised, or `pytest.fail`.
                     failure = errors.exceptions[0]
         except Exception as error:
             failure = error
+        finally:
+            if meter:
+                meter.close()
         call_and_log(observer.on_error, failure) if failure else call_and_log(observer.on_completed)
 
     def subscribe(observer: abc.ObserverBase[B], _: object) -> abc.DisposableBase:
         if (loop := running_loop()) is None:
             raise RuntimeError("a batch needs a running event loop: await it in an async function")
         task = loop.create_task(run(observer))
-        _running.add(task)
-        task.add_done_callback(_running.discard)
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
 
         def stop() -> None:
             if not hand_over(loop, stop) and task is not asyncio.current_task(loop):

@@ -1,11 +1,13 @@
 """What a prompt may be, and the turns that it stands for."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from ..chat.outgoing import as_message
 from ..protocol import ChatError, ChatValueError, UIMessage
 from ..protocol.internal import read_stored_message
+from .foreign_messages import as_stored, role_of
 
 Said = str | UIMessage | Mapping[str, Any]
 Prompt = Said | Sequence[Said]
@@ -19,7 +21,10 @@ class Question(NamedTuple):
 
 async def each_prompt(prompts: Iterable[Prompt] | AsyncIterable[Prompt]) -> AsyncIterator[Prompt]:
     def kept(prompt: Prompt) -> Prompt:
-        return list(prompt) if isinstance(prompt, list) else prompt  # A generator may add to it.
+        """A copy, since a generator may go on to change what it has given."""
+        if isinstance(prompt, dict):
+            return {key: list(it) if isinstance(it, list) else it for key, it in prompt.items()}
+        return list(prompt) if isinstance(prompt, list) else prompt
 
     if isinstance(prompts, AsyncIterable):
         async for prompt in prompts:
@@ -27,6 +32,40 @@ async def each_prompt(prompts: Iterable[Prompt] | AsyncIterable[Prompt]) -> Asyn
     else:
         for prompt in prompts:
             yield kept(prompt)
+
+
+def split_prompt(given: Any) -> tuple[Prompt, dict[str, Any]]:
+    """What is to be sent of `given`, and the fields that are only carried to its result."""
+    prompt, fields = given, {}
+    if isinstance(given, Mapping) and "prompt" in given and not {"role", "parts"} <= given.keys():
+        fields = dict(given)
+        prompt = fields.pop("prompt")
+    if isinstance(prompt, (list, tuple)) and prompt and role_of(prompt[-1]) == "assistant":
+        asked = [end for end, item in enumerate(prompt, 1) if role_of(item) == "user"]
+        if asked:
+            prompt, answer = prompt[: asked[-1]], prompt[asked[-1] :]
+            fields = flat_fields(fields, {"final_answer"}) | {"final_answer": _text_of(answer)}
+    return prompt, fields
+
+
+def _text_of(answer: Sequence[Any]) -> Any:
+    """The text of `answer`, or its messages if there is more to them, such as a tool's call."""
+    with suppress(ChatError, ValueError, TypeError, RecursionError):
+        messages = [_message(item, str) for item in answer]
+        if all(part.type in ("text", "step-start") for each in messages for part in each.parts):
+            return "\n\n".join(message.text for message in messages)
+    return list(answer)
+
+
+def flat_fields(fields: Mapping[str, Any], taken: Container[str]) -> dict[str, Any]:
+    """`fields`, with `input_` in front of each name that is `taken`."""
+    flat = {}
+    for key, item in fields.items():
+        name = key
+        while key in taken and name in fields:
+            name = f"input_{name}"
+        flat[name] = item
+    return flat
 
 
 def questions_of(prompt: object, new_id: Callable[[], str]) -> list[Question]:
@@ -51,7 +90,7 @@ def questions_of(prompt: object, new_id: Callable[[], str]) -> list[Question]:
 
 def _message(item: object, new_id: Callable[[], str]) -> UIMessage:
     if isinstance(item, Mapping):
-        item = read_stored_message(item, set())
+        item = read_stored_message(as_stored(item), set())
     if not isinstance(item, (str, UIMessage)):
         raise TypeError(f"expected a text or a message, got {type(item).__name__}")
     return as_message(item, new_id)

@@ -1,6 +1,7 @@
 """What came of one prompt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import median
 from typing import Any
 
 import attrs
@@ -9,42 +10,75 @@ from .._util.text import excerpt
 from ..operators import TurnMetrics
 from ..protocol import ChatError, ChatSnapshot, UIMessage
 from .prompts import Prompt
+from .usage import total_usage
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(repr=False, slots=False)
 class BatchResult:
     """One prompt's chat, as it ended. It pickles."""
 
     index: int
-    """The prompt's place among the prompts, from 0."""
+    """The prompt's index among the prompts, from 0."""
     prompt: Prompt
     snapshot: ChatSnapshot
     error: ChatError | None
     """Why the prompt failed. If the turn did not fail by itself, `snapshot` knows nothing of it."""
     metrics: TurnMetrics
-    """Of all its turns together, less the waits for a place, for a retry and for `approve`."""
+    """Of all its turns together, less the waits for a slot, for a retry and for `approve`."""
     metadata: tuple[Any, ...]
     """For each response that sent metadata, what it sent."""
     tools: tuple[tuple[str, float | None], ...]
     """For each call, the tool's name and its seconds, or None if it did not run."""
-    tokens: int
-    """How many deltas of text or reasoning came."""
+    deltas: int
+    """How many deltas of text or reasoning came. A delta may hold many tokens: see `usage`."""
+    fields: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    """The keys that came with the prompt. They are not sent."""
+    retries: int | None = None
+    """How many requests were repeats of one that was refused or found no connection."""
+    started: float | None = None
+    """Seconds from the start of the batch to the start of this chat."""
+    waited: float | None = None
+    """How many seconds late it started: by `rate`, or else for want of a free slot."""
+    lag: float | None = None
+    """The longest that this process was too busy to read while the chat ran, if it was measured."""
+    median_gap: float | None = attrs.field()
+    """Seconds between two deltas of one response."""
+    longest_gap: float | None = attrs.field()
+    """The longest of those."""
+
+    @median_gap.default
+    def _median_gap(self) -> float | None:
+        return median(self.metrics.token_gaps) if self.metrics.token_gaps else None
+
+    @longest_gap.default
+    def _longest_gap(self) -> float | None:
+        return max(self.metrics.token_gaps, default=None)
 
     @property
     def reply(self) -> UIMessage | None:
-        """The answer to the last message that was sent. After a failure, what had come of it."""
+        """The reply to the last message that was sent. After a failure, what had come of it."""
         return self.snapshot.reply if self.metrics.requests else None
+
+    @property
+    def usage(self) -> dict[str, int] | None:
+        """The route's `input_tokens`, `output_tokens` and `total_tokens`, if it sent them."""
+        return total_usage(self.metadata)
 
     def __repr__(self) -> str:
         outcome = repr(self.error or excerpt(self.reply.text if self.reply else "", 60))
         return f"<BatchResult {self.index}, {outcome}>"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "tokens" in state:  # Version 0.2.0 called the deltas so, and had no later field.
+            state["deltas"] = state.pop("tokens")
+        BatchResult.__init__(self, **state)
 
 
 def each_result(results: Iterable[BatchResult]) -> Iterator[BatchResult]:
     for result in results:
         if not isinstance(result, BatchResult):
             raise TypeError(
-                "this takes the BatchResults of `run_batch`, not a frame or a results file;"
-                f" it got {type(result).__name__} in a {type(results).__name__}"
+                "this takes the BatchResults of `run_batch` or `load_results`, not a frame or a"
+                f" results file; it got {type(result).__name__} in a {type(results).__name__}"
             )
         yield result

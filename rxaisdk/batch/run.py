@@ -10,32 +10,72 @@ from ..chat import ChatController, ChatTransport, Retry
 from ..operators.chain import require_operators
 from ..protocol.internal import as_messages
 from .conversation import Approve, Conversation
-from .pool import pooled
+from .pool import DEFAULT_SIZE, Start, pooled
+from ..operators.iterate import PacedObservable
+from ..chat.jobs.runner import Predicate
+from ..operators.chain import EventOperator
+from typing import TypedDict, Unpack
+from functools import partial
+import math
 from .prompts import Prompt, each_prompt
 from .result import BatchResult
 
-DEFAULT_CONCURRENCY = 8
+DEFAULT_CONCURRENCY = DEFAULT_SIZE
+
+
+class Batch(PacedObservable[BatchResult]):
+    """What `run_batch` returns: a cold observable of results that also works in `async for`.
+
+    In `async for` and in `iterate`, the reader's pace holds the batch back.
+    """
+
+
+class ChatOptions(TypedDict, total=False):
+    """The keywords of `ChatController` that the chats of a batch can share."""
+
+    messages: Iterable[UIMessage]
+    id_generator: Callable[[], str]
+    on_finish: Callable[[ChatFinishDetails], object] | None
+    on_error: Callable[[ChatError], object] | None
+    on_stop: Callable[[], object] | None
+    on_checkpoint: Callable[[tuple[UIMessage, ...]], object] | None
+    operators: Iterable[EventOperator]
+    infer_approval_on_finish: bool
+    tools: Mapping[str, Callable[..., Any]] | None
+    send_automatically_when: Predicate | None
+    reconnect: Reconnect | None
+    retry: Retry | None
+    resume_is_replay: bool
+    require_protocol_header: bool
+    require_finish: bool
+    merge_metadata: MergeMetadata
+    limits: Limits
 
 
 def run_batch(
     transport: ChatTransport,
     prompts: Iterable[Prompt] | AsyncIterable[Prompt],
     *,
-    concurrency: int = DEFAULT_CONCURRENCY,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    timeout: float | None = None,
     approve: Approve | None = None,
-    **options: Any,
-) -> Observable[BatchResult]:
+    **options: Unpack[ChatOptions],
+) -> Batch:
     """Give each prompt a chat of its own, and emit a result as each chat ends.
 
-    Subscribing starts the batch, and disposing stops every chat. A prompt that fails is a result
-    with an `error`. If `prompts` raises, the chats that have begun end, and then the batch fails.
+    Subscribing or iterating starts the batch, and disposing stops every chat. A prompt that fails
+    is a result with an `error`. If `prompts` raises, the chats that have begun end, and then the
+    batch fails.
 
     Args:
         transport: The route, which all the chats share.
-        prompts: Each is a text, a message, or a list of those for a conversation. The next is
-            read only when there is a place for it.
-        concurrency: How many chats run at once.
-        approve: Answers a `PendingApproval` with True, False or an `ApprovalDecision`. It may be
+        prompts: Each is a text, a message, a list of those for a conversation, or a mapping with
+            one of those as `prompt`. The next is read only when there is a slot for it.
+        concurrency: How many chats run at once. By default 8, or with `rate` any number.
+        rate: How many chats start each second, however long the earlier ones take.
+        timeout: The seconds that a prompt may take, with all its turns, retries and approvals.
+        approve: Decides a `PendingApproval` with True, False or an `ApprovalDecision`. It may be
             async. Without it, a chat ends at its open approval, which is no failure.
         options: For each `ChatController`. `retry` is on, unless it is given as None.
     """
@@ -44,18 +84,22 @@ def run_batch(
     if is_one_thing or not isinstance(prompts, (Iterable, AsyncIterable)):
         kind = type(prompts).__name__
         raise TypeError(f"prompts must be a list, a column or an iterator of prompts, not {kind}")
-    if operator.index(concurrency) < 1:
+    if rate is not None and not 0 < rate < math.inf:
+        raise ValueError("rate must be a number of chats a second, above 0")
+    if concurrency is not None and operator.index(concurrency) < 1:
         raise ValueError("concurrency must be 1 or more")
     if approve is not None and not callable(approve):
         raise TypeError("approve must be a function, such as `lambda approval: True`")
     if options.get("id") is not None:
         raise TypeError("the chats of a batch cannot share an id; `id_generator` makes theirs")
-    options = {"retry": Retry(), **options, "messages": as_messages(options.get("messages", ()))}
-    options["operators"] = require_operators(options.get("operators", ()))
-    trial: dict[str, Any] = {**options, "id": ""}
-    ChatController(transport, **trial)  # A bad option raises here once, not for each prompt.
+    shared: dict[str, Any] = {"retry": Retry(), **options, "timeout": timeout}
+    shared["messages"] = as_messages(options.get("messages", ()))
+    shared["operators"] = require_operators(options.get("operators", ()))
+    ChatController(transport, **shared | {"id": ""})  # A bad option raises here, and only once.
 
-    def converse(index: int, prompt: Prompt) -> Awaitable[BatchResult]:
-        return Conversation(transport, approve, options).result(index, prompt)
+    def converse(start: Start, prompt: Prompt) -> Awaitable[BatchResult]:
+        return Conversation(transport, approve, shared).result(start, prompt)
 
-    return pooled(lambda: each_prompt(prompts), converse, concurrency, within=transport)
+    size = concurrency or (None if rate else DEFAULT_CONCURRENCY)
+    items = partial(each_prompt, prompts)
+    return Batch(partial(pooled, items, converse, size=size, rate=rate, within=transport))

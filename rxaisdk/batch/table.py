@@ -5,6 +5,7 @@ from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..protocol.internal import copy_json, open_calls
+from .prompts import flat_fields
 from .result import BatchResult, each_result
 
 if TYPE_CHECKING:
@@ -22,7 +23,12 @@ class ResultRow(NamedTuple):
     pending_approvals: list[str]
     open_calls: list[str]
     requests: int
-    tokens: int
+    retries: int | None
+    deltas: int
+    usage: dict[str, int] | None
+    started: float | None
+    waited: float | None
+    lag: float | None
     time_to_first_token: float | None
     duration: float
     median_gap: float | None
@@ -31,11 +37,11 @@ class ResultRow(NamedTuple):
 
 
 TIMES = "time_to_first_token", "median_gap", "longest_gap", "duration"
+SECONDS = *TIMES, "started", "waited", "lag"
 
 
 def row_of(result: BatchResult) -> ResultRow:
     metrics, error, reply = result.metrics, result.error, result.reply
-    gaps = metrics.token_gaps
     return ResultRow(
         text=None if error else reply.text if reply else "",
         status="error" if error else "ready",
@@ -45,23 +51,34 @@ def row_of(result: BatchResult) -> ResultRow:
         pending_approvals=[approval.tool_name for approval in result.snapshot.pending_approvals],
         open_calls=[] if error else [call.tool_name for call in open_calls(result.snapshot)],
         requests=metrics.requests,
-        tokens=result.tokens,
+        retries=result.retries,
+        deltas=result.deltas,
+        usage=result.usage,
+        started=result.started,
+        waited=result.waited,
+        lag=result.lag,
         time_to_first_token=metrics.time_to_first_token,
         duration=metrics.duration,
-        median_gap=median(gaps) if gaps else None,
-        longest_gap=max(gaps, default=None),
+        median_gap=result.median_gap,
+        longest_gap=result.longest_gap,
         metadata=copy_json(result.metadata),
     )
 
 
 def to_dataframe(results: Iterable[BatchResult]) -> "pandas.DataFrame":
-    """A row for each of `results`, indexed and ordered by its prompt's place. It needs pandas."""
+    """A row for each of `results`, by its `index`, with a column for each field. It needs pandas."""
     try:
         import pandas
     except ModuleNotFoundError as error:
         raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
 
-    rows = [(result.index, result.prompt, *row_of(result)) for result in each_result(results)]
-    frame = pandas.DataFrame(rows, columns=["index", "prompt", *ResultRow._fields])
-    numbers = dict.fromkeys(TIMES, float) | dict.fromkeys(("index", "requests", "tokens"), int)
+    own = {"index", "prompt", *ResultRow._fields}
+    fields: dict[str, Any] = {}
+    rows = []
+    for result in each_result(results):
+        carried = flat_fields(result.fields, own)
+        fields |= carried
+        rows.append({"index": result.index, "prompt": result.prompt, **carried, **row_of(result)._asdict()})
+    frame = pandas.DataFrame(rows, columns=["index", "prompt", *fields, *ResultRow._fields])
+    numbers = dict.fromkeys(SECONDS, float) | dict.fromkeys(("index", "requests", "deltas"), int)
     return frame.astype(numbers).set_index("index").sort_index(kind="stable")

@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING
 
 from .._util.text import excerpt
 from ..batch import BatchResult
+import textwrap
+from collections import Counter
+from ..batch.lag import doubtful_times, too_busy
+from ..batch.table import row_of
 from ..batch.result import each_result
 
 if TYPE_CHECKING:
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
 _MARKED = 0.5, 0.9, 0.99
 _MOST_TOOLS = 10
 _MOST_POINTS = 1000
+_LEGEND_WIDTH = 80
 # The axis is logarithmic if the largest value is this many times the median, because a linear one
 # would then show only the tail.
 _LONG_TAIL = 20
@@ -30,6 +35,7 @@ class _Run:
         self.gaps: list[float] = []
         self.durations: list[float] = []
         self.tools: dict[str, list[float]] = defaultdict(list)
+        self._doubtful: Counter[str] = Counter()
         failed = 0
         for result in each_result(results):
             if result.error:
@@ -39,10 +45,14 @@ class _Run:
         counts = f"{len(self.durations):,} good"
         if failed:
             counts += f", {failed:,} failed and left out"
-        self.label = f"{excerpt(name, 40)}: {counts}" if name else counts
+        if names := ", ".join(too_busy(self._doubtful, len(self.durations))).replace("_", " "):
+            counts += f"\nthis process was too busy to measure: {names}"
+        self.label = f"{excerpt(name, 200)}: {counts}" if name else counts
 
     def _add(self, result: BatchResult) -> None:
         metrics = result.metrics
+        if result.lag:
+            self._doubtful.update(doubtful_times(row_of(result)._asdict()))
         if metrics.time_to_first_token is not None:
             self.firsts.append(metrics.time_to_first_token)
         self.gaps += metrics.token_gaps
@@ -63,15 +73,17 @@ def latency(results: Iterable[BatchResult] | Mapping[str, Iterable[BatchResult]]
 
     named = results if isinstance(results, Mapping) else {"": results}
     runs = [_Run(str(name), each, f"C{n}") for n, (name, each) in enumerate(named.items())]
-    figure = NotebookFigure((9, 6), layout="constrained")
+    # Each run has a row of the legend to itself, and the figure grows to make room for them.
+    labels = ["\n".join(textwrap.fill(line, _LEGEND_WIDTH) for line in run.label.splitlines()) for run in runs]
+    height = 5.8 + 0.22 * sum(label.count("\n") + 1 for label in labels)
+    figure = NotebookFigure((9, height), layout="constrained")
     firsts, gaps, durations, tools = figure.subplots(2, 2).flat
     _plot_distribution(firsts, "Time to first token", [(run.firsts, run.colour) for run in runs])
-    _plot_distribution(gaps, "Gaps between tokens", [(run.gaps, run.colour) for run in runs])
+    _plot_distribution(gaps, "Gaps between deltas", [(run.gaps, run.colour) for run in runs])
     _plot_distribution(durations, "Duration", [(run.durations, run.colour) for run in runs])
     _plot_tools(tools, runs)
     lines = [Line2D([], [], color=run.colour) for run in runs]
-    labels = [run.label for run in runs]
-    legend = figure.legend(lines, labels, loc="outside upper center", ncols=2, frameon=False)
+    legend = figure.legend(lines, labels, loc="outside upper center", frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure

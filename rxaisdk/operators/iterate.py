@@ -11,11 +11,33 @@ from .._util.inbox import Inbox
 T = TypeVar("T")
 
 
+class Backlog:
+    """How many values a reader has been given and has not finished with."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.changed = asyncio.Event()
+
+
+class PacedObservable(Observable[T]):
+    """A source that can wait for its reader. `iterate` tells it how far behind the reader is."""
+
+    def __init__(self, paced_by: Callable[[Backlog], Observable[T]]) -> None:
+        super().__init__(lambda observer, _: paced_by(Backlog()).subscribe(observer))
+        self.paced_by = paced_by
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        return iterate(self)
+
+
 def iterate(observable: Observable[T], *, latest: bool = False) -> "Iteration[T]":
     """Subscribe now, and yield the values to `async for`. Leaving the loop disposes.
 
     Values wait for a slow reader. With `latest`, only the newest waits, and the last still comes.
+    A batch waits for the reader instead, and starts no more chats until it has caught up.
     """
+    if isinstance(observable, PacedObservable) and not latest:
+        return _PacedIteration(observable)
     return Iteration(observable, latest)
 
 
@@ -50,3 +72,19 @@ class Iteration(AsyncIterator[T]):
     def __del__(self) -> None:
         if subscription := getattr(self, "_subscription", None):
             subscription.dispose()
+
+
+class _PacedIteration(Iteration[T]):
+    def __init__(self, source: PacedObservable[T]) -> None:
+        backlog = self._backlog = Backlog()
+
+        def count(_: T) -> None:
+            backlog.size += 1
+
+        super().__init__(source.paced_by(backlog).do_action(count), latest=False)
+
+    async def __anext__(self) -> T:
+        # The last value counts until the reader is back for more, since it may leave the loop.
+        self._backlog.size = len(self._inbox.values)
+        self._backlog.changed.set()
+        return await super().__anext__()

@@ -7,22 +7,25 @@ from typing import Any
 
 from .._util.text import printable
 from ..chat import ChatRequest
+from .ignoring import json_without
 
 _ABSENT = object()
 _SHOWN = 100
 
 
-def differences(recorded: ChatRequest, sent: ChatRequest) -> Iterator[str]:
+def differences(recorded: ChatRequest, sent: ChatRequest, ignored: frozenset[str]) -> Iterator[str]:
     """One line for each place where the two differ."""
-    return _compare("", _comparable(recorded), _comparable(sent))
+    return _compare("", _comparable(recorded, ignored), _comparable(sent, ignored))
 
 
-def _comparable(request: ChatRequest) -> dict[str, Any]:
-    messages = [message.to_json() for message in request.messages]
-    ids = [message.pop("id") for message in messages]
+def _comparable(request: ChatRequest, ignored: frozenset[str]) -> dict[str, Any]:
+    messages = json_without(request.messages, ignored)
+    for message in messages:
+        message.pop("id", None)
+    ids = [message.id for message in request.messages]
     body: dict[str, Any] = {"trigger": request.trigger, "messages": messages}
     # A closing reply is continued whether or not the page has named it.
-    if request.message_id in (ids[:-1] if ids and messages[-1]["role"] == "assistant" else ids):
+    if request.message_id in (ids[:-1] if ids and request.messages[-1].role == "assistant" else ids):
         body["messageId"] = f"that of messages[{ids.index(request.message_id)}]"
     return body
 

@@ -19,6 +19,7 @@ from ..protocol.internal import STREAM_HEADERS
 from .differences import differences
 from .exchange import Exchange, kept_headers
 from .formats import jsonl
+from .ignoring import ignored_names
 from .pacing import Schedule, check_speed
 from .recording import Recording
 from .writer import ExchangeLog, create
@@ -93,6 +94,7 @@ class ReplayTransport(ChatTransport):
     Breaks and HTTP errors happen again. `requests` keeps what was sent, to assert on. With
     `strict`, a request that differs from the recorded one in more than its ids fails with a
     `ChatError` that shows where, and chats that shared the recording may come in any order.
+    `ignore` names what else may differ, as for `normalize`: keys, paths or types of part.
     """
 
     def __init__(
@@ -101,7 +103,11 @@ class ReplayTransport(ChatTransport):
         *,
         speed: float | None = None,
         strict: bool = False,
+        ignore: Iterable[str] = (),
     ) -> None:
+        self._ignored = ignored_names(ignore)
+        if self._ignored and not strict:
+            raise ValueError("`ignore` needs strict=True, without which no request is compared")
         check_speed(speed)
         if not isinstance(recording, Recording):
             recording = Recording.load(recording)
@@ -121,7 +127,7 @@ class ReplayTransport(ChatTransport):
             exchange = next((each for each in self._left[chat] if not each.is_resume), None)
             if exchange is None:
                 continue
-            found = differences(_request_of(exchange), request) if self._strict else ()
+            found = differences(_request_of(exchange), request, self._ignored) if self._strict else ()
             if not (lines := list(islice(found, _DIFFERENCES_SHOWN))):
                 return self._respond(self._take(chat, exchange, request))
             nearest = nearest or "\n  ".join(lines)

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 from ..protocol import UIMessage
 from ..protocol.internal import as_messages
+from ..recording.ignoring import ignored_names, json_without
 
 # The kind of id or signature at each path in a message. A path has keys, but no list indexes.
 _ID_PATHS = {
@@ -40,16 +41,12 @@ def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str]
     """
     if message is None:
         raise TypeError("there is no message to normalize: the turn has brought no reply")
-    names = {ignore} if isinstance(ignore, str) else set(ignore)
     is_one = isinstance(message, (UIMessage, Mapping))
     given: Any = [message] if is_one else message
-    wire = [each.to_json() for each in as_messages(given)]
-    for each in wire:
-        each["parts"] = [part for part in each["parts"] if part["type"] not in names]
-    endings = tuple(f".{name}" for name in names)
+    wire = json_without(as_messages(given), ignored_names(ignore))
     ids: dict[tuple[str, str], str] = {}
     counts: Counter[str] = Counter()
-    for path, holder, key in _strings(wire, "", endings):
+    for path, holder, key in _strings(wire, ""):
         if kind := _kind(path):
             if (kind, holder[key]) not in ids:
                 counts[kind] += 1
@@ -58,7 +55,7 @@ def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str]
     generated = {
         id: new for (_, id), new in reversed(ids.items()) if len(id) >= _SHORTEST_GENERATED
     }
-    for path, holder, key in _strings(wire, "", endings):
+    for path, holder, key in _strings(wire, ""):
         if holder[key] in generated and not _kind(path):
             holder[key] = generated[holder[key]]
     return wire[0] if is_one else wire
@@ -68,14 +65,12 @@ def _kind(path: str) -> str | None:
     return _ID_PATHS.get(path[1:]) or ("provider" if _PROVIDER_ID_PATH.search(path) else None)
 
 
-def _strings(holder: Any, path: str, ignored: tuple[str, ...]) -> Iterator[tuple[str, Any, Any]]:
-    """The path, container and key of each string. Keys whose path is `ignored` are deleted."""
+def _strings(holder: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
+    """The path, container and key of each string."""
     is_object = isinstance(holder, dict)
     for key in list(holder) if is_object else range(len(holder)):
         below = f"{path}.{key}" if is_object else path
-        if is_object and below.endswith(ignored):
-            del holder[key]
-        elif isinstance(holder[key], str):
+        if isinstance(holder[key], str):
             yield below, holder, key
         elif isinstance(holder[key], (dict, list)):
-            yield from _strings(holder[key], below, ignored)
+            yield from _strings(holder[key], below)

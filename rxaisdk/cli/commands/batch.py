@@ -10,12 +10,16 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from ..._util.text import excerpt
-from ...batch import BatchResult, run_batch
+from ...batch import Batch, BatchResult, run_batch
 from ...batch.run import DEFAULT_CONCURRENCY
 from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry, TransportWrapper
 from ...chat.transport import CallNext
 from ..files.prompts import PromptFile
-from ..files.result_lines import Entry, line_of
+from ...batch.files.result_lines import line_of
+from ..files.batch_settings import BatchSettings
+from ..._http.masking import MaskedBody, MaskedStream, Secrets
+import pkgutil, os, sys, math
+import attrs
 from ..files.results import ResultFile
 from ..inputs import UsageError
 from ..outputs import note
@@ -24,9 +28,12 @@ from ..terminal.batch_report import BatchStats, print_report
 from ..terminal.console import Terminal, print_json
 from ..terminal.session import add_approve_argument
 
+StartBatch = Callable[[Iterator[Any]], Batch]
+
 EXITS_1 = "if a prompt fails"
 EXAMPLES = [
     "batch URL prompts.jsonl --concurrency 20 --out results.jsonl",
+    "batch URL cases.xlsx --column Question --rate 50 --timeout 60",
     "batch --curl copied.txt prompts.txt --approve --json",
 ]
 
@@ -38,16 +45,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         "prompts",
         metavar="PROMPTS",
         nargs="?",
-        help="a file with a prompt to a line, or JSON Lines with `prompt`; - is stdin",
+        help="a text, CSV, TSV, xlsx, JSON or JSON Lines file; - is stdin",
     )
+    add("--column", metavar="NAME", help="the column with the prompts, if it has no usual name")
     add("--out", metavar="FILE", help="write each result here; if it exists, go on from it")
     add(
         "--concurrency",
         type=_at_least(1),
-        default=DEFAULT_CONCURRENCY,
         metavar="N",
-        help="how many chats run at once (default: %(default)s)",
+        help=f"how many chats run at once (default: {DEFAULT_CONCURRENCY}, or any with --rate)",
     )
+    add("--rate", type=positive, metavar="N", help="start this many chats a second")
+    add("--timeout", type=positive, metavar="SECONDS", help="fail a prompt that takes longer")
+    add("--tools", metavar="MODULE:NAME", help="client tools: a dict of functions by name")
     add(
         "--retries",
         type=_at_least(0),
@@ -68,6 +78,26 @@ def _at_least(least: int) -> Callable[[str], int]:
     return count
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ArgumentTypeError("it must be above 0")
+    return float(text)
+
+
+def _load_tools(name: str, transport: ChatTransport) -> Any:
+    """The client tools that --tools names. Its module may be in the current folder."""
+    if ":" not in name:
+        raise UsageError("write --tools as MODULE:NAME, such as my_app.tools:TOOLS")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        tools = pkgutil.resolve_name(name)
+        ChatController(transport, tools=tools)  # This checks each tool's signature.
+    except Exception as error:
+        raise UsageError(f"cannot use --tools {name}: {type(error).__name__}: {error}") from None
+    return tools
+
+
 def run(arguments: Namespace) -> int:
     path = after_url(arguments, arguments.prompts)
     if path is None:
@@ -76,21 +106,23 @@ def run(arguments: Namespace) -> int:
         raise UsageError("the prompts and --curl cannot both come from stdin")
     if given_id(arguments):
         raise UsageError("each prompt gets a chat of its own: take the `id` out of --body")
-    route = open_route(arguments)
+    route, settings = open_route(arguments), BatchSettings(arguments)
+    fingerprint = settings.fingerprint()
+    start_batch = _batch_starter(arguments, route, settings)
     with ExitStack() as files:
-        prompts = files.enter_context(closing(PromptFile(path)))
+        prompts = files.enter_context(closing(PromptFile(path, arguments.column)))
         if prompts.has_history and route.keeps_the_history:
             raise UsageError(
                 f"{prompts.name} has system or assistant messages, which would not reach a route"
                 " that gets the last message alone"
             )
-        stats, results, status = BatchStats(len(prompts)), None, 0
+        stats, results, status = BatchStats(len(prompts), arguments.rate), None, 0
         if arguments.out is not None:
-            results = files.enter_context(closing(ResultFile(arguments.out, prompts)))
+            results = files.enter_context(closing(ResultFile(arguments.out, prompts, fingerprint)))
             _load_earlier_results(results, prompts, stats)
         began = time.monotonic()
         try:
-            asyncio.run(_run(arguments, route, prompts, results, stats))
+            asyncio.run(_run(start_batch, fingerprint, prompts, results, stats))
         except KeyboardInterrupt:
             note("Interrupted." + " The same command goes on from here." * bool(results))
             status = 130
@@ -103,8 +135,12 @@ def run(arguments: Namespace) -> int:
 
 
 def _load_earlier_results(results: ResultFile, prompts: PromptFile, stats: BatchStats) -> None:
+    unchecked = 0
     for line in results.load():
         stats.add_earlier(line)
+        unchecked += not line["settings"]
+    if unchecked:
+        note(f"rxaisdk: {unchecked:,} of the results are too old to say which route they came from")
     if stats.earlier:
         left = len(prompts) - stats.earlier
         note(f"Good results in {results.name}: {stats.earlier:,}. Prompts left to run: {left:,}.")
@@ -112,39 +148,49 @@ def _load_earlier_results(results: ResultFile, prompts: PromptFile, stats: Batch
         note(f"rxaisdk: `{key}` is carried through as `{name}`, since a result has its own")
 
 
+def _batch_starter(arguments: Namespace, route: Route, settings: BatchSettings) -> StartBatch:
+    transport = route.transport
+    if route.transport_for:
+        transport = _TransportPerChat(transport, route.transport_for)
+    if (secrets := Secrets({}, settings.body_secrets())).texts:
+        transport = _MaskingTransport(transport, secrets)
+    return functools.partial(
+        run_batch,
+        transport,
+        concurrency=arguments.concurrency,
+        rate=arguments.rate,
+        timeout=arguments.timeout,
+        approve=(lambda _: True) if arguments.approve else None,
+        tools=None if arguments.tools is None else _load_tools(arguments.tools, transport),
+        retry=Retry(attempts=arguments.retries),
+        **route.chat_options,
+    )
+
+
 async def _run(
-    arguments: Namespace,
-    route: Route,
+    start_batch: StartBatch,
+    fingerprint: dict[str, str],
     prompts: PromptFile,
     results: ResultFile | None,
     stats: BatchStats,
 ) -> None:
     # Prompts that have succeeded are skipped, so an index in this run is not that in the file.
-    running: dict[int, tuple[int, Entry]] = {}
+    running: dict[int, int] = {}
     run_indexes = itertools.count()
 
     def remaining_prompts() -> Iterator[Any]:
         for index, entry in enumerate(prompts):
             if not (results and results.has_succeeded(index)):
-                running[next(run_indexes)] = index, entry
-                yield entry["prompt"]
+                running[next(run_indexes)] = index
+                yield entry
 
     def keep(result: BatchResult) -> None:
-        line = line_of(*running.pop(result.index), result)
+        line = line_of(running.pop(result.index), result, fingerprint)
         if results:
             results.add(line)
         stats.add(line)
 
-    batch = run_batch(
-        _TransportPerChat(route.transport, route.transport_for)
-        if route.transport_for
-        else route.transport,
-        remaining_prompts(),
-        concurrency=arguments.concurrency,
-        approve=(lambda _: True) if arguments.approve else None,
-        retry=Retry(attempts=arguments.retries),
-        **route.chat_options,
-    )
+    batch = start_batch(remaining_prompts())
     with _progress_bar(stats) as advance:
         await batch.do_action(keep).do_action(advance).count()
 
@@ -160,6 +206,21 @@ class _TransportPerChat(TransportWrapper):
     async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
         transport = self._transport_for(request.conversation_id)
         return await (transport.reconnect if request.is_resume else transport.send)(request)
+
+
+class _MaskingTransport(TransportWrapper):
+    """Masks body fields that a server's error quotes. The transport masks only headers and URLs."""
+
+    def __init__(self, inner: ChatTransport, secrets: Secrets) -> None:
+        super().__init__(inner)
+        self._secrets = secrets
+
+    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
+        response = await call_next(request)
+        if response is None:
+            return None
+        masked = MaskedStream if is_success(response.status_code) else MaskedBody
+        return attrs.evolve(response, body=masked(response.body, self._secrets))
 
 
 @contextmanager

@@ -11,11 +11,10 @@ from ...protocol.internal import dumps
 from ..inputs import UsageError, name_of
 from ..outputs import note
 from .prompts import PromptFile
-from .result_lines import Line, fingerprint, is_torn, read_line
+from ...batch.files.result_lines import LONGEST_LINE, Line, fingerprint, is_torn, read_line
 from .writing import regular_file, replacing, writing
 
 _NONE = -1
-_LONGEST_LINE = 2**30
 
 
 class ResultFile:
@@ -25,9 +24,9 @@ class ResultFile:
     A prompt that is run again gets a second line, and `close` removes the one it supersedes.
     """
 
-    def __init__(self, path: str, prompts: PromptFile) -> None:
+    def __init__(self, path: str, prompts: PromptFile, settings: Mapping[str, str]) -> None:
         self.name, self._path = name_of(path), regular_file("--out", path)
-        self._prompts = prompts
+        self._prompts, self._settings = prompts, settings
         self._offsets = array("q", [_NONE]) * len(prompts)  # Where each prompt's result starts.
         self._succeeded = bytearray(len(prompts))
         self._has_superseded = self._is_loaded = False
@@ -98,6 +97,11 @@ class ResultFile:
 
     def _require_match(self, line: Line, number: int) -> None:
         prompts, index = self._prompts, line["index"]
+        # A failure is run again, so correcting a wrong URL needs no new file.
+        if line["status"] == "ready":
+            changed = [name for name, it in line["settings"].items() if it != self._settings.get(name)]
+            if changed:
+                raise self._resume_error(f"its results came from another {' and '.join(changed)}")
         if index >= len(prompts):
             problem = f"line {number} has index {index}, and there are only {len(prompts)} prompts"
         elif fingerprint(line) != prompts.fingerprints[index]:
@@ -114,7 +118,7 @@ class ResultFile:
         """Each line's number, its offset in the file, and the line."""
         offset = self._file.seek(0)
         with open(self._file.fileno(), "rb", closefd=False) as file:
-            for number, data in numbered_lines(file, _LONGEST_LINE):
+            for number, data in numbered_lines(file, LONGEST_LINE):
                 yield number, offset, data
                 offset += len(data)
 

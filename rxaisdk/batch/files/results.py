@@ -1,0 +1,31 @@
+"""`load_results`: the file of `rxaisdk batch --out`, as the results that were written to it."""
+
+import os
+from collections.abc import Iterator
+from typing import IO
+
+from ..._util.jsonl import numbered_lines
+from ..result import BatchResult
+from .result_lines import LONGEST_LINE, is_torn, read_line, result_of
+
+
+def load_results(path: str | os.PathLike[str]) -> list[BatchResult]:
+    """The results in a file of `rxaisdk batch --out`: one for each prompt, in their order.
+
+    The batch may be running still, or have been killed. A file that has anything else in it raises
+    a `ChatValueError` that names the line.
+    """
+    results: dict[int, BatchResult] = {}
+    with open(path, "rb") as file:
+        for number, data in numbered_lines(file, LONGEST_LINE):
+            if not data.strip() or is_torn(data):
+                continue
+            try:
+                result = result_of(read_line(data))
+                earlier = results.get(result.index)
+                if earlier and not earlier.error:
+                    raise ValueError(f"is a second result for index {result.index}")
+            except ValueError as error:
+                raise ChatValueError(f"{os.fspath(path)}: line {number} {error}") from None
+            results[result.index] = result
+    return [results[index] for index in sorted(results)]

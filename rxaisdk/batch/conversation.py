@@ -1,31 +1,45 @@
 """Seeing one prompt through an ordinary chat."""
 
-from collections import Counter
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from .._util.callbacks import LOGGED_ERRORS, maybe_await
 from .._util.text import excerpt
-from ..chat import ApprovalDecision, ChatController, ChatTransport, Turn
+from ..chat import (
+    ApprovalDecision,
+    ChatController,
+    ChatRequest,
+    ChatResponse,
+    ChatTransport,
+    TransportWrapper,
+    Turn,
+)
 from ..chat.controller import random_id
+from ..chat.transport import CallNext
 from ..operators import TurnMetrics
 from ..protocol import (
     AbortEvent,
     ChatError,
     ChatLimitError,
     ChatSnapshot,
+    ChatTimeoutError,
     PendingApproval,
     ReasoningDeltaEvent,
     TextDeltaEvent,
     ToolState,
     UIStreamEvent,
 )
-from ..protocol.internal import DEFAULT_LIMITS, as_chat_error, callback_error, exchange_start
-import asyncio
-from ..chat.transport import CallNext
-from .prompts import split_prompt
+from ..protocol.internal import (
+    DEFAULT_LIMITS,
+    as_chat_error,
+    callback_error,
+    exchange_start,
+    is_success,
+    open_calls,
+)
 from .pool import Start, raise_if_cancelled
-from .prompts import Prompt, Question, questions_of
+from .prompts import Prompt, Question, questions_of, split_prompt
 from .result import BatchResult
 
 Answer = bool | ApprovalDecision
@@ -78,7 +92,9 @@ class Conversation:
             # Drop the traceback, whose frames would keep the chat alive as long as the result.
             error = as_chat_error(failure, "the chat").with_traceback(None)
             if self._deadline.expired():
-                error = ChatTimeoutError(f"the prompt took longer than {self._options['timeout']:g} s (timeout)")
+                error = ChatTimeoutError(
+                    f"the prompt took longer than {self._options['timeout']:g} s (timeout)"
+                )
         return BatchResult(
             start.number,
             prompt,
@@ -124,7 +140,9 @@ class Conversation:
         # The chat takes these two for an end like any other, but half an answer is no result.
         if self._snapshot.raise_for_error().last_turn_aborted:
             reasons = [
-                f": {excerpt(e.reason)}" for e in _events(turn) if type(e) is AbortEvent and e.reason
+                f": {excerpt(e.reason)}"
+                for e in _events(turn)
+                if type(e) is AbortEvent and e.reason
             ]
             raise ChatError("the server aborted the turn" + "".join(reasons[:1]))
         if self._snapshot.finish_reason == "error":

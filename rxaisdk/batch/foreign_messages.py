@@ -1,10 +1,11 @@
-"""Messages as data sets write them, such as OpenAI's and ShareGPT's, in the form that chats store."""
+"""Messages of data sets, such as OpenAI's and ShareGPT's, in the form that chats store."""
 
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from .._util.text import excerpt
+from ..protocol import UIMessage
 from ..protocol.internal import guess_media_type
 
 _ROLES = {

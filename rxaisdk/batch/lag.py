@@ -47,7 +47,9 @@ class LagMeter:
 def doubtful_times(row: Mapping[str, Any]) -> list[str]:
     """The names of the times in a result's `row` that its `lag` may have put off by over 5%."""
     lag = row.get("lag") or 0
-    return [name for name, n in _STALLS.items() if row.get(name) and lag * n > row[name] * _TOLERANCE]
+    return [
+        name for name, n in _STALLS.items() if row.get(name) and lag * n > row[name] * _TOLERANCE
+    ]
 
 
 def too_busy(doubtful: Mapping[str, int], results: int) -> list[str]:

@@ -69,7 +69,12 @@ def pooled(
         async def one(number: int, item: A, due: float) -> None:
             nonlocal running
             now = clock()
-            start = Start(number, now - began, max(now - due, 0), lambda: meter and meter.longest_since(now))
+            start = Start(
+                number,
+                now - began,
+                max(now - due, 0),
+                lambda: meter.longest_since(now) if meter else None,
+            )
             try:
                 emit(await work(start, item))
             finally:
@@ -95,7 +100,9 @@ def pooled(
                     await asyncio.sleep(next_start - clock())
                     next_start = max(next_start, clock() - _CATCH_UP) + 1 / rate
                 running += 1
-                group.create_task(one(number, item, began + number / rate if rate else clock() - held))
+                group.create_task(
+                    one(number, item, began + number / rate if rate else clock() - held)
+                )
         return None
 
     async def run(observer: abc.ObserverBase[B]) -> None:

@@ -1,7 +1,15 @@
 """What a prompt may be, and the turns that it stands for."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
-from collections.abc import Container
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Container,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..chat.outgoing import as_message

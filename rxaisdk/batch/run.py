@@ -1,22 +1,19 @@
 """`run_batch`, and the checks of its arguments."""
 
+import math
 import operator
-from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
-from typing import Any
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypedDict, Unpack
 
-from reactivex import Observable
-
-from ..chat import ChatController, ChatTransport, Retry
-from ..operators.chain import require_operators
-from ..protocol.internal import as_messages
+from ..chat import ChatController, ChatFinishDetails, ChatTransport, Reconnect, Retry
+from ..chat.jobs.runner import Predicate
+from ..operators.chain import EventOperator, require_operators
+from ..operators.iterate import PacedObservable
+from ..protocol import ChatError, Limits, UIMessage
+from ..protocol.internal import MergeMetadata, as_messages
 from .conversation import Approve, Conversation
 from .pool import DEFAULT_SIZE, Start, pooled
-from ..operators.iterate import PacedObservable
-from ..chat.jobs.runner import Predicate
-from ..operators.chain import EventOperator
-from typing import TypedDict, Unpack
-from functools import partial
-import math
 from .prompts import Prompt, each_prompt
 from .result import BatchResult
 
@@ -50,6 +47,7 @@ class ChatOptions(TypedDict, total=False):
     require_finish: bool
     merge_metadata: MergeMetadata
     limits: Limits
+    tracer: Any
 
 
 def run_batch(
@@ -95,7 +93,8 @@ def run_batch(
     shared: dict[str, Any] = {"retry": Retry(), **options, "timeout": timeout}
     shared["messages"] = as_messages(options.get("messages", ()))
     shared["operators"] = require_operators(options.get("operators", ()))
-    ChatController(transport, **shared | {"id": ""})  # A bad option raises here, and only once.
+    trial: dict[str, Any] = {**shared, "id": ""}
+    ChatController(transport, **trial)  # A bad option raises here once, not for each prompt.
 
     def converse(start: Start, prompt: Prompt) -> Awaitable[BatchResult]:
         return Conversation(transport, approve, shared).result(start, prompt)

@@ -1,7 +1,6 @@
 """Results as rows."""
 
 from collections.abc import Iterable
-from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..protocol.internal import copy_json, open_calls
@@ -66,7 +65,7 @@ def row_of(result: BatchResult) -> ResultRow:
 
 
 def to_dataframe(results: Iterable[BatchResult]) -> "pandas.DataFrame":
-    """A row for each of `results`, by its `index`, with a column for each field. It needs pandas."""
+    """A row for each of `results`, by `index`, with a column for each field. It needs pandas."""
     try:
         import pandas
     except ModuleNotFoundError as error:
@@ -78,7 +77,9 @@ def to_dataframe(results: Iterable[BatchResult]) -> "pandas.DataFrame":
     for result in each_result(results):
         carried = flat_fields(result.fields, own)
         fields |= carried
-        rows.append({"index": result.index, "prompt": result.prompt, **carried, **row_of(result)._asdict()})
+        rows.append(
+            {"index": result.index, "prompt": result.prompt, **carried, **row_of(result)._asdict()}
+        )
     frame = pandas.DataFrame(rows, columns=["index", "prompt", *fields, *ResultRow._fields])
     numbers = dict.fromkeys(SECONDS, float) | dict.fromkeys(("index", "requests", "deltas"), int)
     return frame.astype(numbers).set_index("index").sort_index(kind="stable")

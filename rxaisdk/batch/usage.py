@@ -43,5 +43,5 @@ def _usage_in(metadata: Any) -> dict[str, int]:
 
 
 def _count(item: Any) -> int | None:
-    count = item.get("total") if isinstance(item, Mapping) else item
+    count: Any = item.get("total") if isinstance(item, Mapping) else item
     return int(count) if type(count) in (int, float) and count >= 0 else None

@@ -1,17 +1,16 @@
 """A batch as a plot: how long its users would have waited."""
 
 import math
-from collections import defaultdict
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .._util.text import excerpt
 from ..batch import BatchResult
-import textwrap
-from collections import Counter
 from ..batch.lag import doubtful_times, too_busy
-from ..batch.table import row_of
 from ..batch.result import each_result
+from ..batch.table import row_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,7 +73,10 @@ def latency(results: Iterable[BatchResult] | Mapping[str, Iterable[BatchResult]]
     named = results if isinstance(results, Mapping) else {"": results}
     runs = [_Run(str(name), each, f"C{n}") for n, (name, each) in enumerate(named.items())]
     # Each run has a row of the legend to itself, and the figure grows to make room for them.
-    labels = ["\n".join(textwrap.fill(line, _LEGEND_WIDTH) for line in run.label.splitlines()) for run in runs]
+    labels = [
+        "\n".join(textwrap.fill(line, _LEGEND_WIDTH) for line in run.label.splitlines())
+        for run in runs
+    ]
     height = 5.8 + 0.22 * sum(label.count("\n") + 1 for label in labels)
     figure = NotebookFigure((9, height), layout="constrained")
     firsts, gaps, durations, tools = figure.subplots(2, 2).flat

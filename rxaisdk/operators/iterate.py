@@ -1,7 +1,7 @@
 """`async for` over an observable."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 from reactivex import Observable

@@ -7,6 +7,7 @@ from .model.events import EVENT_TYPES, FinishReason
 from .model.json_text import levels, loads, loads_partial
 from .model.json_values import copy_json, deep_merge, dumps
 from .model.limits import DEFAULT_LIMITS
+from .model.media_types import guess_media_type
 from .model.messages import STEP_GAP, as_messages, before_message, ending_with
 from .model.snapshot import (
     exchange_start,

@@ -25,7 +25,9 @@ def _comparable(request: ChatRequest, ignored: frozenset[str]) -> dict[str, Any]
     ids = [message.id for message in request.messages]
     body: dict[str, Any] = {"trigger": request.trigger, "messages": messages}
     # A closing reply is continued whether or not the page has named it.
-    if request.message_id in (ids[:-1] if ids and request.messages[-1].role == "assistant" else ids):
+    if request.message_id in (
+        ids[:-1] if ids and request.messages[-1].role == "assistant" else ids
+    ):
         body["messageId"] = f"that of messages[{ids.index(request.message_id)}]"
     return body
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
@@ -127,7 +127,9 @@ class ReplayTransport(ChatTransport):
             exchange = next((each for each in self._left[chat] if not each.is_resume), None)
             if exchange is None:
                 continue
-            found = differences(_request_of(exchange), request, self._ignored) if self._strict else ()
+            found = (
+                differences(_request_of(exchange), request, self._ignored) if self._strict else ()
+            )
             if not (lines := list(islice(found, _DIFFERENCES_SHOWN))):
                 return self._respond(self._take(chat, exchange, request))
             nearest = nearest or "\n  ".join(lines)

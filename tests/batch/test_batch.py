@@ -27,6 +27,7 @@ from rxaisdk import (
     iterate,
 )
 from rxaisdk.batch import run_batch, to_dataframe
+from rxaisdk.batch.run import ChatOptions
 from rxaisdk.notebook import latency
 from rxaisdk.testing import ScriptedTransport
 from rxaisdk.transports import HttpChatTransport, WebSocketChatTransport
@@ -34,6 +35,7 @@ from rxaisdk.transports import HttpChatTransport, WebSocketChatTransport
 from ..support.streams import (
     ANSWERED,
     ASKING,
+    DATA,
     FINISH,
     START,
     STEP,
@@ -99,7 +101,8 @@ async def test_200_prompts_through_a_real_route_under_strain(node):
             assert errors[n % 20] in row.error
         else:
             assert (row.status, row.text, row.finish_reason) == ("ready", f"Answer {n}", "stop")
-            assert (row.metadata, row.tokens, pandas.isna(row.error)) == ([{"tokens": 2}], 2, True)
+            assert row.retries == row.requests - 1
+            assert (row.metadata, row.deltas, pandas.isna(row.error)) == ([{"tokens": 2}], 2, True)
 
 
 @pytest.mark.parametrize(
@@ -275,6 +278,8 @@ asyncio.run(serve())
         (pandas.DataFrame({"prompt": ["Hi"]}), {}, "not DataFrame"),
         (7, {}, "not int"),
         ([], {"concurrency": 0}, "1 or more"),
+        ([], {"rate": 0}, "above 0"),
+        ([], {"timeout": 0}, "more than 0"),
         ([], {"approve": True}, "must be a function"),
         ([], {"id": "chat"}, "cannot share an id"),
         ([], {"retries": 3}, "retries"),
@@ -341,7 +346,7 @@ def test_a_conversations_times_are_the_servers_alone():
     result, took = run_in_virtual_time(one(turns, ["Book", "Find"], approve=approve))
     (row,) = to_dataframe([result]).itertuples()
     assert (took, row.duration, row.time_to_first_token) == approx((166, 16, 4))
-    assert (row.median_gap, row.longest_gap, row.requests, row.tokens) == approx((4, 5, 4, 4))
+    assert (row.median_gap, row.longest_gap, row.requests, row.deltas) == approx((4, 5, 4, 4))
     assert (row.text, row.tools) == ("cd", ["book", "find"])
     assert result.tools == (("book", approx(2)), ("find", approx(4)))  # Though they share an id.
     assert result.metadata == ({"tokens": 1}, {"tokens": 2}, {"tokens": 3})
@@ -495,3 +500,55 @@ async def test_a_failed_assertion_in_a_batch_reaches_the_await():
     for batch in in_approve, run_batch(transport, ["Hi"]).do_action(lambda _: pytest.fail("no")):
         with pytest.raises(pytest.fail.Exception):
             await batch.to_list()
+
+
+async def test_a_conversation_ends_at_a_call_that_nobody_answers():
+    result = await one([[START, call(), FINISH], reply("Never")], ["Look", "Thanks"])
+    (row,) = to_dataframe([result]).itertuples()
+    assert (row.status, row.open_calls, row.requests) == ("ready", ["tool"], 1)
+
+
+async def test_deltas_are_counted_over_all_the_responses_of_a_turn():
+    turns = [[START, STEP, *text("a", "b"), call(), FINISH], [START, STEP, *text("c"), FINISH]]
+    result = await one(turns, tools={"tool": lambda _: 7})
+    assert (result.deltas, result.metrics.requests, result.retries) == (3, 2, 0)
+
+
+async def test_fields_are_columns_and_one_that_clashes_is_renamed():
+    prompts = [{"prompt": "a", "text": "x", "role": "buyer"}, {"prompt": "b", "n": 1}]
+    frame = to_dataframe(await results_of(echo(), prompts))
+    assert list(frame.columns[:5]) == ["prompt", "input_text", "role", "n", "text"]
+    assert (list(frame.prompt), frame.input_text[0], frame.n[1]) == (["a", "b"], "x", 1)
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"usage": {"inputTokens": 1}, "totalUsage": {"inputTokens": 3, "outputTokens": 4}},
+        {"usage": {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7}},
+        {"custom": {"usage": {"promptTokens": 3, "completionTokens": 4}}},
+        {"inputTokens": {"total": 3}, "outputTokens": {"total": 4}, "totalTokens": "many"},
+    ],
+)
+async def test_usage_is_summed_over_the_responses(metadata):
+    result = await one(lambda _: [START, FINISH | {"messageMetadata": metadata}], ["a", "b"])
+    assert result.usage == {"input_tokens": 6, "output_tokens": 8, "total_tokens": 14}
+
+
+def test_a_pickled_result_of_version_0_2_0_has_todays_fields():
+    result = pickle.loads((DATA / "values-0.2.0.pickle").read_bytes())["result"]
+    (row,) = to_dataframe([pickle.loads(pickle.dumps(result))]).itertuples()
+    assert (row.text, row.deltas, row.usage, result.fields) == ("One", 1, None, {})
+
+
+def test_the_typed_options_are_those_of_a_chat():
+    names = set(inspect.signature(ChatController).parameters) - {"transport", "id", "timeout"}
+    assert set(ChatOptions.__annotations__) == names
+
+
+def test_the_legend_has_room_for_the_names_of_real_models():
+    names = [f"accounts/fireworks/models/llama-v3p1-{n}b-instruct-long-context" for n in (8, 405)]
+    figure = latency(dict.fromkeys(names, ()))
+    (legend,) = figure.legends
+    assert [words.get_text() for words in legend.texts] == [f"{name}: 0 good" for name in names]
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())

@@ -1,4 +1,4 @@
-"""`rxaisdk batch`, its two kinds of prompt file, and its results file."""
+"""`rxaisdk batch`, its prompt files, and its results file."""
 
 import asyncio
 import json
@@ -12,7 +12,10 @@ from urllib.request import urlopen
 import pytest
 from aiohttp import web
 
-from rxaisdk import load_messages
+from rxaisdk import ChatValueError, load_messages
+from rxaisdk.batch import load_prompts, load_results, run_batch, to_dataframe
+from rxaisdk.notebook import latency
+from rxaisdk.transports import HttpChatTransport
 
 from ..support.cli import COMMAND, run, run_process, terminal
 from ..support.streams import ANSWERED, ASKING, DATA, FINISH, HEADERS, START, USER, call, reply, sse
@@ -45,7 +48,16 @@ class Route:
         elif said == "call":
             chunks = [START, call(), FINISH]
         elif said == "refuse":
-            return web.Response(status=401, text=f"{request.url.query} {dict(request.headers)}")
+            return web.Response(
+                status=401, text=f"{body.get('key')} {request.url.query} {dict(request.headers)}"
+            )
+        elif said == "busy" and self.prompts.count("busy") == 1:
+            return web.Response(status=429)
+        elif said == "count":
+            usage = {"inputTokens": 7, "outputTokens": 30}
+            chunks = [*chunks[:-1], FINISH | {"messageMetadata": {"usage": usage}}]
+        elif said == "stall":
+            chunks = [START, call(name="stall"), FINISH]
         elif said.startswith("fail") and not self.is_mended:
             chunks = [START, {"type": "error", "errorText": said}, FINISH]
         return web.Response(body=sse(*chunks), headers=HEADERS)
@@ -131,7 +143,7 @@ async def test_200_prompts_through_a_real_route_with_a_kill_halfway(node, tmp_pa
     causes = {failure["cause"]: failure["count"] for failure in report["failures"]}
     assert causes == {"HTTP 429": 10, "AiStreamError": 10}
     durations = sorted(line["duration"] for line in lines if line["status"] == "ready")
-    assert list(report["duration"].values()) == [durations[89], durations[161], durations[178]]
+    assert list(report["duration"].values()) == [durations[n] for n in (89, 161, 170, 178)]
 
 
 # The prompts
@@ -164,9 +176,8 @@ async def test_a_text_file_may_have_json_for_prompts(batch, route):
         ("p.txt", "Hi".encode("utf-16"), "not UTF-8"),
         ("p.txt", "Hi".encode("utf-16-le"), "line 1: a NUL byte"),
         ("p.txt", 'Title\n{"prompt": "Hi"}', "line 2: it is JSON"),
-        ("p.csv", "id,prompt\n1,Hi", "is a table"),
-        ("p.json", '[\n{"prompt": "Hi"}\n]', "line 1: '[' is not JSON"),
-        ("p", '{"question": "Hi"}', "has no `prompt`"),
+        ("p.csv", "id,text\n1,Hi", "It has `id` and `text`; choose one with --column"),
+        ("p.yaml", (DATA / "inputs/prompts-cases.yaml").read_text(), "it is YAML"),
         ("p.jsonl", '{"prompt": "Hi"}\n\n{"prompt": "H', "line 3"),
         ("p.jsonl", '{"prompt": "Hi"}\n{"prompt": null}', "line 2: the prompt cannot be sent"),
         ("p.jsonl", "[" * 100_000, "nested too deeply"),
@@ -251,7 +262,7 @@ async def test_a_file_that_ends_at_any_byte_is_made_whole(batch, route, out):
         ("a\nb\n", lambda data: data[:20] + b"\n" + data, "line 1 is not JSON"),
         ("a\nb\n", lambda data: b"My notes", "line 1 is not JSON"),
         ("a\nb\n", lambda data: b'{"index":0,"prompt":"a"}', "is not a result"),
-        ("a\nb\n", lambda data: data.replace(b'"format":1', b'"format":2'), "a newer rxaisdk"),
+        ("a\nb\n", lambda data: data.replace(b'"format":2', b'"format":3'), "a newer rxaisdk"),
         ("a\nb\n", lambda data: data.replace(b'"index":0', b'"index":-1'), "damaged"),
     ],
 )
@@ -269,6 +280,79 @@ async def test_a_stored_file_of_format_1_is_taken_up(batch, route, out):
     out.write_bytes((DATA / "batch-results-v1.jsonl").read_bytes())
     status, printed, _ = await batch(jsonl({"prompt": "Book me a train", "id": "a"}), "--json")
     assert (status, json.loads(printed)["earlier"], route.bodies) == (0, 1, [])
+    _, _, notes = await batch(jsonl({"prompt": "Book me a train", "id": "a"}, {"prompt": "b"}))
+    old, new = load_results(out)
+    assert (old.deltas, old.fields, old.median_gap, old.started) == (81, {"id": "a"}, 0.00215, None)
+    assert ("Booked" in old.reply.text, new.reply.text, route.prompts) == (True, "Re: b", ["b"])
+    assert "1 of the results are too old to say which route" in notes
+    assert latency([old, new]).legends[0].texts[0].get_text() == "2 good"
+
+
+async def test_a_field_of_format_1_may_have_a_name_that_results_have_taken_since(batch, route, out):
+    old = json.loads((DATA / "batch-results-v1.jsonl").read_bytes())
+    out.write_text(jsonl(old | {"usage": "daily", "started": "May"}))
+    fields = {"id": "a", "usage": "daily", "started": "May"}
+    assert (await batch(jsonl({"prompt": old["prompt"], **fields})))[0] == 0
+    assert (load_results(out)[0].fields, route.bodies) == (fields, [])
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "words"),
+    [
+        ("other", [], "URL"),
+        ("?model=large", [], "URL"),
+        ("", ["--body", '{"max_tokens": 9}'], "--body"),
+        ("", ["-H", "X-Model: large"], "--header"),
+        ("", ["--approve"], "--approve"),
+    ],
+)
+async def test_results_of_other_settings_are_not_mixed_in(batch, route, out, path, options, words):
+    await batch("a\n")
+    content = out.read_bytes()
+    status, _, error = await batch("a\nb\n", *options, url=route.url + path)
+    assert (status, out.read_bytes(), len(route.bodies)) == (2, content, 1)
+    assert f"came from another {words}" in error
+
+
+async def test_a_new_key_or_pace_is_no_other_setting_and_failures_bind_to_none(batch, route):
+    assert (await batch("fail\n", url=f"{route.url}wrong"))[0] == 1
+    route.is_mended = True
+    for key, prompts in ("one", "fail\n"), ("two", "fail\nb\n"):
+        options = "-H", f"Authorization: {key}", "--body", json.dumps({"apiKey": key})
+        options += "--concurrency", len(prompts)
+        assert (await batch(prompts, *options, url=f"{route.url}?token={key}"))[0] == 0
+    assert route.prompts == ["b", "fail", "fail"]
+
+
+async def test_a_request_that_is_copied_again_counts_by_its_settings(batch, route, tmp_path):
+    statuses = []
+    for id, model in (
+        ("copied-chat-0001", "a"),
+        ("copied-chat-0002", "a"),
+        ("copied-chat-0002", "b"),
+    ):
+        body = json.dumps({"id": id, "messages": [USER], "model": model})
+        (tmp_path / "curl.txt").write_text(f"curl {route.url}{id} --data-raw '{body}'")
+        statuses.append((await batch("a\n", url="--curl=curl.txt"))[0])
+    assert (statuses, len(route.bodies)) == ([0, 0, 2], 1)
+
+
+async def test_the_file_loads_as_the_results_that_the_library_gives(batch, route, out, tmp_path):
+    rows = "".join(
+        f"{said};{n}\n" for n, said in enumerate(["count", "ask", "call", "fail", "refuse"])
+    )
+    await batch(f"Task;text\n{rows}", "--column", "task", name="p.csv")
+    out.write_bytes(out.read_bytes() + b'{"index":5,"pro')
+    prompts = load_prompts(tmp_path / "p.csv", "task")
+    live = await run_batch(HttpChatTransport(route.url), prompts, concurrency=1).to_list()
+    loaded = load_results(out)
+    times = ["started", "waited", "time_to_first_token", "duration", "median_gap", "longest_gap"]
+    first, second = (to_dataframe(results).drop(columns=times) for results in (live, loaded))
+    assert first.equals(second)
+    assert [(r.fields, type(r.error)) for r in loaded] == [(r.fields, type(r.error)) for r in live]
+    assert loaded[0].metrics.token_gaps == (loaded[0].longest_gap,)
+    with pytest.raises(ChatValueError, match=r"p\.csv: line 1 is not JSON"):
+        load_results(tmp_path / "p.csv")
 
 
 @pytest.mark.process
@@ -301,7 +385,7 @@ async def test_a_full_disk_stops_the_batch_and_leaves_whole_lines(batch, route, 
     (tmp_path / "prompts.txt").write_text(prompts := "".join(f"{n}\n" for n in range(100)))
     words = "batch", route.url, "prompts.txt", "--out", out, "--concurrency", 2
     status, _, error = await run_process(
-        *words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        *words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
     )
     kept = [line["prompt"] for line in lines_of(out)]
     assert (status, "cannot write" in error, error.count("\n")) == (2, True, 1)
@@ -352,3 +436,40 @@ async def test_results_that_wait_for_an_answer_are_counted(route, tmp_path, out)
     assert "2 of the good ended at an approval or a client tool's call" in report
     lines = sorted(map(json.loads, out.read_text().splitlines()), key=lambda line: line["index"])
     assert [line["open_calls"] for line in lines] == [[], ["tool"], []]
+
+
+async def test_a_table_on_stdin_is_read_as_one_and_only_its_prompts_are_sent(route):
+    await run("batch", route.url, "-", stdin=(DATA / "inputs/prompts-table.csv").read_bytes())
+    assert route.prompts == ["Open on Sunday, or not?", "Two lines:\nwhere do I park?"]
+    assert "icontains" not in json.dumps(route.bodies)
+
+
+async def test_the_report_has_retries_tokens_and_the_rate(batch, monkeypatch):
+    monkeypatch.setattr("random.uniform", lambda *_: 0)  # This takes the pause out of the retry.
+    _, printed, _ = await batch("count\nbusy\ncount\n", "--rate", 100)
+    assert "Requests: 4, 1 of them retries" in printed
+    assert "Tokens: 14 input, 60 output, 74 total" in printed
+    assert all(words in printed for words in ("p95", "waited", "of 100 asked for"))
+
+
+async def test_a_timeout_fails_its_prompt_and_a_rate_that_is_not_kept_is_reported(batch, out):
+    options = "--timeout", 0.12, "--rate", 1000, "--concurrency", 1
+    status, printed, _ = await batch("hold\nHi\n", *options)
+    assert (status, type(load_results(out)[0].error).__name__) == (1, "ChatTimeoutError")
+    assert "fell behind its rate: 1 started" in printed
+
+
+async def test_client_tools_run_and_one_that_blocks_spoils_the_times(
+    batch, out, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = "import time\nasync def stall(): time.sleep(0.03)\nTOOLS = {'stall': stall}"
+    (tmp_path / "blocking_tools.py").write_text(source)
+    _, printed, _ = await batch("stall\n", "--tools", "blocking_tools:TOOLS", "--rate", 10)
+    (result,) = load_results(out)
+    assert (result.reply.text, result.lag > 0.02) == ("Done", True)
+    assert "This process was too busy to measure" in printed
+    assert "too busy" in latency([result]).legends[0].texts[0].get_text()
+    for name, words in ("blocking_tools:stall", "a dict of functions"), ("tools", "MODULE:NAME"):
+        status, _, error = await batch("Hi", "--tools", name)
+        assert (status, words in error) == (2, True)

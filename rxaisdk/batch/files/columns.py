@@ -1,10 +1,13 @@
 """Finding the column of prompts, and reading the rows under a table's header."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._util.text import excerpt
+from ...protocol import ChatError
+from ...protocol.internal import loads
 
 CONVERSATIONS = "turns", "messages", "conversations"
 USUAL_NAMES = "prompt", "question", "input", "query", *CONVERSATIONS
@@ -45,7 +48,9 @@ def prompt_column(names: tuple[str, ...], column: str | None) -> str:
 
 
 def _listed(names: Sequence[str], last: str = " and ") -> str:
-    quoted = [f"`{excerpt(name, 30)}`" for name in names[:12] if name] + ["more"] * (len(names) > 12)
+    quoted = [f"`{excerpt(name, 30)}`" for name in names[:12] if name] + ["more"] * (
+        len(names) > 12
+    )
     return last.join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
 
 

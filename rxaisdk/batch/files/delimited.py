@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from .columns import HEAD_ROWS, Row, header_index, prompt_column, table_rows, width_of
+from .columns import Row, header_index, prompt_column, table_rows, width_of
 
 _DELIMITERS = ",;\t|"
 # A table of one column does not show its delimiter, and so a comma in it may have no quotes.

@@ -1,5 +1,6 @@
 """Prompts in JSON Lines, or in a JSON array."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -7,6 +8,8 @@ from typing import Any
 
 from ..._util.jsonl import consecutive_values
 from ..._util.text import excerpt
+from ...protocol import ChatError
+from ...protocol.internal import loads
 from .columns import MAX_FILE_BYTES, Row, matching_names, prompt_column
 
 

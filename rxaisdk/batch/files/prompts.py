@@ -8,6 +8,8 @@ from contextlib import closing, nullcontext
 from pathlib import PurePath
 from typing import IO, Any
 
+from ...protocol import ChatValueError
+from ...protocol.internal import without_url_secrets
 from ..prompts import flat_fields, questions_of, split_prompt
 from .columns import OTHER_FORMS, Row
 from .text import text_rows

@@ -1,13 +1,14 @@
 """One line of a results file. This is a stored format: docs/batches.md describes it."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
 from ...operators import TurnMetrics
-from ...protocol import AiStreamError, ChatError, ChatHttpError, ChatSnapshot, ChatStatus, load_messages
-from ...protocol.internal import dumps, freeze
+from ...protocol import ChatError, ChatHttpError, ChatSnapshot, ChatStatus, load_messages
+from ...protocol.internal import dumps
 from ..prompts import flat_fields
 from ..result import BatchResult
 from ..table import SECONDS, row_of
@@ -87,7 +88,7 @@ def result_of(line: Line) -> BatchResult:
 def _error(cause: str, message: str) -> ChatError:
     if cause.startswith("HTTP "):
         return ChatHttpError(message, status_code=int(cause[5:]))
-    kinds = {kind.__name__: kind for kind in (ChatError, *ChatError.__subclasses__())}
+    kinds = {kind.__name__: kind for kind in ChatError.__subclasses__()}
     error = kinds.get(cause, ChatError)(message)
     error.args = (message,)  # The message was shortened once already.
     return error
@@ -104,7 +105,7 @@ def _cause(error: ChatError | None) -> str | None:
 def read_line(data: bytes) -> Line:
     """Parse a result of any format. The text of its `ValueError` is to follow "line N"."""
     try:
-        line = json.loads(data)
+        line: Line = json.loads(data)
     except (ValueError, RecursionError):
         raise ValueError("is not JSON") from None
     if not isinstance(line, dict) or type(line.get("format")) is not int:

@@ -1,10 +1,9 @@
 """`load_results`: the file of `rxaisdk batch --out`, as the results that were written to it."""
 
 import os
-from collections.abc import Iterator
-from typing import IO
 
 from ..._util.jsonl import numbered_lines
+from ...protocol import ChatValueError
 from ..result import BatchResult
 from .result_lines import LONGEST_LINE, is_torn, read_line, result_of
 

@@ -7,6 +7,8 @@ from itertools import chain, islice, pairwise
 from typing import IO
 
 from ..._util.jsonl import numbered_lines
+from ...protocol import ChatError
+from ...protocol.internal import loads
 from .columns import HEAD_ROWS, OTHER_FORMS, Row, matching_names
 from .delimited import delimited_rows
 from .json_rows import json_rows
@@ -83,7 +85,9 @@ def _is_json(first: str, suffix: str, column: str | None) -> bool:
         return False
     if suffix in _TABLE_SUFFIXES or (suffix == ".txt" and first[0] == "{"):
         # In a .txt file, an object on one line that has no prompt in it is itself a prompt.
-        return first[-1] in "{[," or bool(matching_names(_JSON_KEY.findall(first), column) or column)
+        return first[-1] in "{[," or bool(
+            matching_names(_JSON_KEY.findall(first), column) or column
+        )
     return True
 
 

@@ -6,11 +6,20 @@ import io
 import itertools
 import warnings
 import zipfile
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .columns import HEAD_ROWS, MAX_FILE_BYTES, OTHER_FORMS, Row, header_index, prompt_column, table_rows, width_of
+from ..._util.text import excerpt
+from .columns import (
+    HEAD_ROWS,
+    MAX_FILE_BYTES,
+    OTHER_FORMS,
+    Row,
+    header_index,
+    prompt_column,
+    table_rows,
+    width_of,
+)
 
 
 def workbook_rows(content: bytes, column: str | None) -> Iterator[Row]:

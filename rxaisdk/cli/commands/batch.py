@@ -3,23 +3,35 @@
 import asyncio
 import functools
 import itertools
+import math
+import os
+import pkgutil
+import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+import attrs
+
+from ..._http.masking import MaskedBody, MaskedStream, Secrets
 from ..._util.text import excerpt
 from ...batch import Batch, BatchResult, run_batch
-from ...batch.run import DEFAULT_CONCURRENCY
-from ...chat import ChatRequest, ChatResponse, ChatTransport, Retry, TransportWrapper
-from ...chat.transport import CallNext
-from ..files.prompts import PromptFile
 from ...batch.files.result_lines import line_of
+from ...batch.run import DEFAULT_CONCURRENCY
+from ...chat import (
+    ChatController,
+    ChatRequest,
+    ChatResponse,
+    ChatTransport,
+    Retry,
+    TransportWrapper,
+)
+from ...chat.transport import CallNext
+from ...protocol.internal import is_success
 from ..files.batch_settings import BatchSettings
-from ..._http.masking import MaskedBody, MaskedStream, Secrets
-import pkgutil, os, sys, math
-import attrs
+from ..files.prompts import PromptFile
 from ..files.results import ResultFile
 from ..inputs import UsageError
 from ..outputs import note

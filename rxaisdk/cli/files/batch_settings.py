@@ -49,7 +49,9 @@ class BatchSettings:
         The hashes are too short to give away a credential with an unusual name.
         """
         given, url = vars(self._arguments), urlsplit(self._url)
-        query = sorted(pair for pair in parse_qsl(url.query, True) if not _CREDENTIAL.search(pair[0]))
+        query = sorted(
+            pair for pair in parse_qsl(url.query, True) if not _CREDENTIAL.search(pair[0])
+        )
         settings = {
             "URL": [url.scheme, url.netloc.rpartition("@")[2].lower(), url.path or "/", query],
             "--body": [_without_credentials(self._body), given["last_message"]],

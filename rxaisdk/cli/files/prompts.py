@@ -52,7 +52,9 @@ class PromptFile:
                 if isinstance(entry["prompt"], list):
                     self.has_history |= any(role_of(item) != "user" for item in entry["prompt"])
                 flat = flat_entry(entry)
-                self.renamed |= {old: new for old, new in zip(entry, flat, strict=True) if old != new}
+                self.renamed |= {
+                    old: new for old, new in zip(entry, flat, strict=True) if old != new
+                }
                 self._copy.write(dumps(entry).encode() + b"\n")
                 self.fingerprints.append(fingerprint(flat))
             self._copy.flush()

@@ -3,15 +3,15 @@
 import os
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from io import FileIO
 
 from ..._util.jsonl import append_line, make_private, numbered_lines, open_private
+from ...batch.files.result_lines import LONGEST_LINE, Line, fingerprint, is_torn, read_line
 from ...protocol.internal import dumps
 from ..inputs import UsageError, name_of
 from ..outputs import note
 from .prompts import PromptFile
-from ...batch.files.result_lines import LONGEST_LINE, Line, fingerprint, is_torn, read_line
 from .writing import regular_file, replacing, writing
 
 _NONE = -1
@@ -99,7 +99,9 @@ class ResultFile:
         prompts, index = self._prompts, line["index"]
         # A failure is run again, so correcting a wrong URL needs no new file.
         if line["status"] == "ready":
-            changed = [name for name, it in line["settings"].items() if it != self._settings.get(name)]
+            changed = [
+                name for name, it in line["settings"].items() if it != self._settings.get(name)
+            ]
             if changed:
                 raise self._resume_error(f"its results came from another {' and '.join(changed)}")
         if index >= len(prompts):

@@ -3,15 +3,15 @@
 import math
 import re
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from ..._util.text import excerpt
-from ...batch.table import TIMES
 from ...batch.files.result_lines import Line
 from ...batch.lag import doubtful_times, too_busy
+from ...batch.table import TIMES
 from ...batch.usage import total_usage
-from collections import Counter
 from .console import Terminal
 
 _PERCENTILES = 50, 90, 95, 99
@@ -94,7 +94,9 @@ class BatchStats:
             "usage": dict(self._usage) or None,
             "with_usage": self._with_usage,
             "rate": self._rate,
-            "started_per_second": round(starts / self._last_start, 3) if starts > 0 and self._last_start else None,
+            "started_per_second": round(starts / self._last_start, 3)
+            if starts > 0 and self._last_start
+            else None,
             "waited": _percentiles(sorted(self._waits)),
             "late": sum(wait > _LATE for wait in self._waits) if self._rate else 0,
             "lag": self._lag,
@@ -150,7 +152,9 @@ def _print_load(report: dict[str, Any], out: Terminal) -> None:
         results = f"{report['with_usage']:,} of {report['good'] + report['failed']:,} results"
         out.line_of(("Tokens", "bold"), f": {counts}, as the route counted them in {results}")
     if report["rate"] and report["started_per_second"]:
-        rates = f"{report['started_per_second']:,.2f} chats a second, of {report['rate']:g} asked for"
+        rates = (
+            f"{report['started_per_second']:,.2f} chats a second, of {report['rate']:g} asked for"
+        )
         out.line_of(("Started", "bold"), f": {rates}")
     if report["late"]:
         late = f"The batch fell behind its rate: {report['late']:,} started over {_LATE} s late."

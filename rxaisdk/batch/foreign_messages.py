@@ -17,13 +17,22 @@ _ROLES = {
 
 def role_of(item: object) -> str | None:
     """Who says `item`, or None if it is no message."""
-    if isinstance(item, UIMessage):
-        return item.role
-    if not isinstance(item, Mapping):
-        return "user" if isinstance(item, str) else None
+    if not isinstance(item, (dict, Mapping)):  # The check for a dict is several times faster.
+        return (
+            item.role if isinstance(item, UIMessage) else "user" if isinstance(item, str) else None
+        )
     # A list of turns may give each as `{"content": ...}`, with no role.
     role = "user" if item.keys() == {"content"} else item.get("role", item.get("from"))
     return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else None
+
+
+def plain_text(item: object) -> str | None:
+    """The text of a message that is a role and a text, and so is valid without being built."""
+    if not isinstance(item, dict):
+        return item if isinstance(item, str) else None
+    text = item.get("content" if "role" in item else "value")
+    is_plain = len(item) == 2 and role_of(item) in ("system", "user", "assistant")
+    return text if is_plain and text and isinstance(text, str) else None
 
 
 def as_stored(item: Mapping[str, Any]) -> Mapping[str, Any]:

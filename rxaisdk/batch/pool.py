@@ -64,7 +64,7 @@ def pooled(
     async def drain(emit: Callable[[B], None], meter: LagMeter | None) -> Exception | None:
         nonlocal running
         source, clock = items(), asyncio.get_running_loop().time
-        began = next_start = clock()
+        began = next_start = woke = clock()
 
         async def one(number: int, item: A, due: float) -> None:
             nonlocal running
@@ -87,6 +87,8 @@ def pooled(
                 while is_full():
                     backlog.changed.clear()
                     await backlog.changed.wait()
+                    if not size:  # A reader that has held the work back wants no burst after that.
+                        next_start = max(next_start, clock())
                 held = clock() - asked
                 try:
                     item = await anext(source)
@@ -97,7 +99,10 @@ def pooled(
                     # Return it, since raising would cancel work that has been paid for.
                     return error if isinstance(error, Exception) else RuntimeError(_CANCELLED)
                 if rate:
-                    await asyncio.sleep(next_start - clock())
+                    # All that are due start together, since a busy loop may take long to come back.
+                    if next_start > woke:
+                        await asyncio.sleep(next_start - clock())
+                        woke = clock()
                     next_start = max(next_start, clock() - _CATCH_UP) + 1 / rate
                 running += 1
                 group.create_task(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ..chat.outgoing import as_message
 from ..protocol import ChatError, ChatValueError, UIMessage
 from ..protocol.internal import read_stored_message
-from .foreign_messages import as_stored, role_of
+from .foreign_messages import as_stored, plain_text, role_of
 
 Said = str | UIMessage | Mapping[str, Any]
 Prompt = Said | Sequence[Said]
@@ -58,6 +58,8 @@ def split_prompt(given: Any) -> tuple[Prompt, dict[str, Any]]:
 
 def _text_of(answer: Sequence[Any]) -> Any:
     """The text of `answer`, or its messages if there is more to them, such as a tool's call."""
+    if len(answer) == 1 and (text := plain_text(answer[0])):
+        return text
     with suppress(ChatError, ValueError, TypeError, RecursionError):
         messages = [_message(item, str) for item in answer]
         if all(part.type in ("text", "step-start") for each in messages for part in each.parts):

@@ -62,7 +62,7 @@ def test_a_long_delay_does_not_end_in_a_flood():
 
 @pytest.mark.parametrize("read", [iterate, aiter])
 @pytest.mark.parametrize(
-    ("options", "ahead"), [({"concurrency": 1}, 0), ({"concurrency": 4}, 3), ({"rate": 50}, 12)]
+    ("options", "ahead"), [({"concurrency": 1}, 0), ({"concurrency": 4}, 3), ({"rate": 50}, 8)]
 )
 def test_a_slow_reader_holds_the_batch_back(read, options, ahead):
     transport = taking(0)

@@ -148,6 +148,7 @@ def test_a_column_can_be_named(load):
         ("p.csv", "turns\n['a' 'b']", "is not JSON"),
         ("p.txt", '[\n{"prompt": "a"},\n{"prompt": ', "line 3, column 12"),
         ("p.json", '["a", 7]', "item 2: the prompt cannot be sent"),
+        ("p.jsonl", '{"conversations": [{"from": "gpt", "value": "a"}]}', "must be the user's"),
         ("p.json", "[]", "has no prompts"),
         (
             "p",

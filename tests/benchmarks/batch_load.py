@@ -22,6 +22,9 @@ WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path, index=False),
     "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "json": lambda frame, path: frame.to_json(path, orient="records", indent=2),
+    "sharegpt.json": lambda frame, path: path.write_text(
+        json.dumps(list(map(chat, frame.question)))
+    ),
     "xlsx": lambda frame, path: frame.to_excel(path, index=False),
 }
 # Chats a second, seconds to the first delta, deltas, and seconds between two. Each keeps 500 open.
@@ -36,6 +39,12 @@ def report():
             times = (f"{loading(Path(folder), suffix, rows):.2f}" for rows in (10_000, 100_000))
             print(f"| {suffix} | {' | '.join(times)} |", flush=True)
         accuracy(Path(folder))
+
+
+def chat(question):
+    return {
+        "conversations": [{"from": "human", "value": question}, {"from": "gpt", "value": "No"}] * 2
+    }
 
 
 def loading(folder, suffix, rows):

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from ...protocol import ChatValueError
 from ...protocol.internal import without_url_secrets
+from ..foreign_messages import plain_text, role_of
 from ..prompts import flat_fields, questions_of, split_prompt
 from .columns import OTHER_FORMS, Row
 from .text import text_rows
@@ -81,9 +82,11 @@ def _entry(row: Row) -> Entry:
     entry = {"prompt": row.prompt, **flat_fields(row.fields, {"prompt"})}
     if isinstance(row.prompt, str):
         return entry
+    prompt: Any
     prompt, fields = split_prompt(entry)
-    # Texts are always valid, and making messages of them would take most of the time.
-    if not (prompt and isinstance(prompt, list) and all(type(turn) is str for turn in prompt)):
+    # Building every message only to check it would take most of the time.
+    is_plain = isinstance(prompt, list) and prompt and all(map(plain_text, prompt))
+    if not (is_plain and role_of(prompt[-1]) == "user"):
         try:
             questions_of(prompt, str)
         except ValueError as error:

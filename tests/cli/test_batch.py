@@ -401,8 +401,13 @@ async def test_no_credential_is_stored_or_shown(batch, route, out):
     options = "-H", "Authorization: Bearer s3cret-one", "-H", "Cookie: a=s3cret-two"
     options += "--body", '{"key": "s3cret-three"}'
     _, *printed = await batch("Hi\nrefuse\n", *options, url=f"{route.url}?key=s3cret-four")
-    assert "***" in lines_of(out)[1]["error"]
+    assert (lines_of(out)[0]["text"], "***" in lines_of(out)[1]["error"]) == ("Re: Hi", True)
     assert "s3cret" not in out.read_text() + "".join(printed)
+
+
+async def test_a_body_key_is_masked_in_an_error_chunk_too(batch, out):
+    await batch("fail s3cret-key\n", "--body", '{"apiKey": "s3cret-key"}')
+    assert lines_of(out)[0]["error"] == "fail ***"
 
 
 async def test_failures_are_counted_by_cause_in_a_table_of_bounded_size(batch):

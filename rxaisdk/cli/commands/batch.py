@@ -16,6 +16,7 @@ from typing import Any
 import attrs
 
 from ..._http.masking import MaskedBody, MaskedStream, Secrets
+from ..._http.route import limits_of
 from ..._util.text import excerpt
 from ...batch import Batch, BatchResult, run_batch
 from ...batch.files.result_lines import line_of
@@ -231,8 +232,12 @@ class _MaskingTransport(TransportWrapper):
         response = await call_next(request)
         if response is None:
             return None
-        masked = MaskedStream if is_success(response.status_code) else MaskedBody
-        return attrs.evolve(response, body=masked(response.body, self._secrets))
+        body: MaskedBody
+        if is_success(response.status_code):
+            body = MaskedStream(response.body, self._secrets, limits_of(request))
+        else:
+            body = MaskedBody(response.body, self._secrets)
+        return attrs.evolve(response, body=body)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ssl import SSLContext
 from typing import Any
 
-from ..._http.cookies import Cookies
+from ..._http.cookies import Cookies, CookieSource
 from ..._http.endpoint import Endpoint
 from ..._http.options import (
     BodySource,
@@ -56,7 +56,7 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
         body: BodySource = None,
         handshake_headers: HeaderSource = None,
         params: Resolvable[Mapping[str, str]] | None = None,
-        cookies: Mapping[str, str] | None = None,
+        cookies: CookieSource = None,
         protocols: str | Sequence[str] = (),
         ssl: SSLContext | None = None,
         connect_timeout: float | None = 30,
@@ -84,6 +84,10 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._options.endpoint}>"
+
+    @property
+    def server_name(self) -> str | None:
+        return self._options.endpoint.url.raw_host
 
     async def send(self, request: ChatRequest) -> ChatResponse:
         keys = ("messages", "trigger", "messageId")

@@ -1,11 +1,9 @@
 """The Gradio app in the docs, in a real browser, against a real `ai` route."""
 
 import json
-import os
 import re
 import socket
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -66,7 +64,10 @@ class Tab:
         from playwright.sync_api import expect
 
         self.page, self.expect = page, expect
-        self.transcript, self.entry = page.locator("#transcript"), page.get_by_placeholder("Message")
+        self.transcript, self.entry = (
+            page.locator("#transcript"),
+            page.get_by_placeholder("Message"),
+        )
 
     def say(self, text):
         self.entry.fill(text)
@@ -232,6 +233,7 @@ def test_decisions_whose_request_failed_are_retried_after_a_restart(open_tab, ro
     tab.say("book")
     tab.has_status("09:40")
     tab.button("Approve").click()
+    tab.has_status("17:30")
     tab.page.reload()
     tab.has_status("17:30")
     route.tell("fail")

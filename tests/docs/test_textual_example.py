@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from html import unescape
 from contextlib import asynccontextmanager
+from html import unescape
 
 import pytest
 
@@ -85,7 +85,9 @@ async def test_a_double_click_decides_once_and_a_failed_decision_is_retried(
         await user.sees("Failed: ", "Out of order", "Retry")
         stored = dump_messages(user.app.chat.snapshot.messages)
 
-    async with running(example, HttpChatTransport(route.url), messages=load_messages(stored)) as user:
+    async with running(
+        example, HttpChatTransport(route.url), messages=load_messages(stored)
+    ) as user:
         await user.sees("Unfinished.", "Retry")
         await user.pilot.press("ctrl+r")
         await user.sees("All settled.", "book · done", "book · denied")

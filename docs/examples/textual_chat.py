@@ -60,11 +60,9 @@ class ChatApp(App):
         ("ctrl+n", "send_queued", "Send queued"),
     ]
     CSS = """
-    Row { margin-top: 1; }
-    Markdown > MarkdownBlock:last-child { margin-bottom: 0; }
-    .card MarkdownBlock { margin: 0; }
+    .card MarkdownBlock, .user MarkdownBlock { margin: 0; }
     Row MarkdownFence > Label { width: 1fr; padding: 0 1; }
-    .user { background: $panel; }
+    .user { background: $panel; margin: 1 0; }
     .card { border: round $secondary; }
     .note { width: 1fr; max-height: 5; padding: 0 2; color: $text-warning; }
     """

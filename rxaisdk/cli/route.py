@@ -107,6 +107,10 @@ class Route:
     """Whether the route stores the transcript itself, and so gets the last message alone."""
     transport_for: Callable[[str], ChatTransport] | None
     """Makes the transport for another chat's id, if `transport` has `chat_id` built in."""
+    url: str
+    """Its URL, less any chat's id."""
+    fields: dict[str, Any]
+    """The app's own fields of the body, less any chat's id."""
 
 
 def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
@@ -155,7 +159,15 @@ def open_route(arguments: Namespace, chat_id: str | None = None) -> Route:
         raise UsageError(error) from None
     chat_options = {"require_protocol_header": arguments.header_check}
     for_others = None if built_in(chat_id) == built_in("") else transport_for
-    return Route(transport, chat_options, chat_id, form.is_last_message, for_others)
+    return Route(
+        transport,
+        chat_options,
+        chat_id,
+        form.is_last_message,
+        for_others,
+        _url_for_chat("", copied),
+        form.fields(""),
+    )
 
 
 @attrs.frozen

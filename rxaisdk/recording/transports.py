@@ -145,8 +145,12 @@ class ReplayTransport(ChatTransport):
         return None if exchange.status_code == 204 else self._respond(exchange)
 
     def _chats_for(self, request: ChatRequest) -> Iterator[str]:
-        """The recorded chats that may have the answer, with the one that gave the last first."""
-        if (last := self._recorded_id.get(request.conversation_id)) in self._left:
+        """The recorded chats that may have the response, the likeliest first.
+
+        That is the one that gave this chat's last response, or else the one with its id.
+        """
+        id = request.conversation_id
+        if (last := self._recorded_id.get(id, id)) in self._left:
             yield last
         yield from (chat for chat in self._left if chat != last)
 

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 SECTIONS = """path sockets peer growth fairness scale interfaces streaming relay blocking_relay
-data_stream batch files view notebook"""
+data_stream batch batch_load files view notebook"""
 
 for name in sys.argv[1:] or SECTIONS.split():
     print(f"\n## {name}\n", flush=True)

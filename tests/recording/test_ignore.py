@@ -25,3 +25,16 @@ async def test_strict_replay_ignores_what_it_is_told_to_and_no_more(tmp_path):
     assert "output.seat" in str(await error_of(replay, at=2, seat="B"))
     with pytest.raises(ValueError, match="needs strict=True"):
         ReplayTransport(path, ignore=["at"])
+
+
+async def test_chats_that_begin_alike_replay_in_any_order_by_their_ids(tmp_path):
+    async def converse(transport, names):
+        for name in names:
+            chat = ChatController(transport, id=name, tools={"tool": lambda _, name=name: name})
+            (await chat.send_text("Refund")).raise_for_error()
+
+    script = ScriptedTransport([[START, call(), FINISH], [START, FINISH]] * 2)
+    await converse(RecordingTransport(script, tmp_path / "tape"), ["ada", "bob"])
+    replay = ReplayTransport(tmp_path / "tape", strict=True)
+    await converse(replay, ["bob", "ada"])
+    assert len(replay.requests) == 4

@@ -119,7 +119,8 @@ def run(arguments: Namespace) -> int:
         raise UsageError("the prompts and --curl cannot both come from stdin")
     if given_id(arguments):
         raise UsageError("each prompt gets a chat of its own: take the `id` out of --body")
-    route, settings = open_route(arguments), BatchSettings(arguments)
+    route = open_route(arguments)
+    settings = BatchSettings(arguments, route.url, route.fields)
     fingerprint = settings.fingerprint()
     start_batch = _batch_starter(arguments, route, settings)
     with ExitStack() as files:

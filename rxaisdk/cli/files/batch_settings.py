@@ -2,15 +2,11 @@
 
 import hashlib
 import json
-import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
-
-from ..inputs import UsageError, read_text
-from .curl import parse_curl
 
 # `max_tokens` and `modelKey` are settings, so a name must end in one of these.
 _CREDENTIAL = re.compile(
@@ -19,29 +15,13 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _LIKE_A_KEY = re.compile(r"[\w.+=-]{24,}")
-_OF_ONE_CHAT = "id", "messages", "message", "trigger", "messageId"
 
 
 class BatchSettings:
     """The URL, body fields, headers and options of a command line, with --curl's among them."""
 
-    def __init__(self, arguments: Namespace) -> None:
-        self._arguments = arguments
-        self._url: str = arguments.url or ""
-        self._body: dict[str, Any] = arguments.body
-        if arguments.curl is None:
-            return
-        if arguments.curl != "-" and os.path.isfile(arguments.curl):
-            copied = parse_curl(read_text(arguments.curl))
-            own = {key: item for key, item in copied.body.items() if key not in _OF_ONE_CHAT}
-            self._url, self._body = copied.url, own | arguments.body
-            # A request that is copied again may be another chat's, with the same settings.
-            ids = (copied.body.get(key) for key in ("id", "chatId", "chat_id"))
-            if id := next((id for id in ids if isinstance(id, str) and id), None):
-                self._url = re.sub(rf"(?<=[/=]){re.escape(id)}(?![^/?&#])", "", self._url)
-                self._body = {key: item for key, item in self._body.items() if item != id}
-        elif arguments.out is not None:
-            raise UsageError("with --out, --curl needs a file, and not a pipe")
+    def __init__(self, arguments: Namespace, url: str, body: dict[str, Any]) -> None:
+        self._arguments, self._url, self._body = arguments, url, body
 
     def fingerprint(self) -> dict[str, str]:
         """A hash of each setting. Credentials are left out, so a key can be renewed midway.
@@ -55,6 +35,7 @@ class BatchSettings:
         settings = {
             "URL": [url.scheme, url.netloc.rpartition("@")[2].lower(), url.path or "/", query],
             "--body": [_without_credentials(self._body), given["last_message"]],
+            "--protocol": given["protocol"],
             "--header": _without_credentials(dict(given["header"])),
             "--approve or --tools": [given["approve"], given["tools"]],
         }

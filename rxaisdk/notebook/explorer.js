@@ -1,6 +1,14 @@
 // The controls of the explorer. It follows page.js in one module.
 
 const SPEEDS = [0.25, 0.5, 1, 2, 5, 20, 100];
+const JUMPS = {
+  finding: { label: "Next finding", key: "f" },
+  failure: { label: "Next failure", key: "x" },
+  wait: { label: "Next long wait", key: "w" },
+  longest: { label: "Longest wait", key: "l" },
+};
+const jumpButton = ([kind, { label, key }]) =>
+  `<button type="button" name="${kind}" title="${label} (${key.toUpperCase()})">${label}</button>`;
 const SKELETON = `<div class="rxai-explorer">
   <div class="rxai-row rxai-toolbar">
     <button type="button" name="back" aria-label="Previous event" title="Previous event (←)">←</button>
@@ -9,9 +17,10 @@ const SKELETON = `<div class="rxai-explorer">
     <select name="speed" aria-label="Speed">
       ${SPEEDS.map((n) => `<option value="${n}" ${n === 1 ? "selected" : ""}>${n}×</option>`).join("")}
     </select>
+    <span data-slot="chats"></span>
     <span data-slot="types"></span>
     <input type="search" placeholder="Filter by text" aria-label="Filter by text">
-    <button type="button" name="finding">Next finding</button>
+    <span class="rxai-row">${Object.entries(JUMPS).map(jumpButton).join("")}</span>
     <span data-slot="summary"></span>
   </div>
   <div class="rxai-timeline">
@@ -36,20 +45,25 @@ const MOVES = {
   End: { action: "row", by: FAR },
 };
 
-/** One request is out at a time, and those that wait are merged, so a held key builds no backlog. */
+/**
+ * One request is out at a time, and those that wait are merged, so a held key builds no backlog.
+ * The promise of a request settles when all have been answered.
+ */
 function merging(ask) {
   const waiting = [];
-  let isBusy = false;
-  return async (request) => {
-    const last = waiting.at(-1);
-    const merges = last?.action === request.action && Math.sign(last.by ?? 0) === Math.sign(request.by ?? 0);
-    if (merges && request.by) last.by += request.by;
-    else if (merges && request.action !== "finding") Object.assign(last, request);
-    else waiting.push({ ...request });
-    if (isBusy) return;
-    isBusy = true;
+  let sending = null;
+  async function sendAll() {
     while (waiting.length) await ask(waiting.shift());
-    isBusy = false;
+    sending = null;
+  }
+  return (request) => {
+    const last = waiting.at(-1);
+    const isAlike = last?.action === request.action && last.kind === request.kind;
+    const merges = isAlike && Math.sign(last.by ?? 0) === Math.sign(request.by ?? 0);
+    if (merges && request.by) last.by += request.by;
+    else if (merges) Object.assign(last, request);
+    else waiting.push({ ...request });
+    return (sending ??= sendAll());
   };
 }
 
@@ -66,6 +80,7 @@ function startExplorer({ root, find, ask }) {
   let facts = {};
   let timer = null;
   let isScrubbing = false;
+  let edits = 0; // Changes of the filter that Python has not answered yet.
   let shownTop = 0;
   let opened = []; // Cards that are open only to show a change.
 
@@ -77,6 +92,22 @@ function startExplorer({ root, find, ask }) {
   function move(message) {
     pause();
     request(message);
+  }
+  function jump(kind, { shiftKey }) {
+    move({ action: "jump", kind, by: shiftKey ? -1 : 1 });
+  }
+  /** Python owns the filter, which outlives a reload and is shared by all views. */
+  function showFilter() {
+    const controls = { chat: find("[data-slot=chats] select"), type: find("[data-slot=types] select"), text: search };
+    for (const [name, control] of Object.entries(controls)) {
+      if (!edits && control.value !== facts.filter[name]) control.value = facts.filter[name];
+    }
+  }
+  async function filter(change) {
+    edits++;
+    await request({ action: "filter", ...change });
+    edits--;
+    showFilter();
   }
   function togglePlay() {
     if (timer) return pause();
@@ -95,14 +126,18 @@ function startExplorer({ root, find, ask }) {
   play.onclick = togglePlay;
   find("[name=back]").onclick = () => move(MOVES.ArrowLeft);
   find("[name=forward]").onclick = () => move(MOVES.ArrowRight);
-  find("[name=finding]").onclick = () => move({ action: "finding" });
+  for (const kind in JUMPS) find(`[name=${kind}]`).onclick = (event) => jump(kind, event);
   slider.onpointerdown = () => (isScrubbing = true);
   slider.onpointerup = slider.onpointercancel = () => (isScrubbing = false);
   // The slider rounds its value, which could leave the last step out of reach.
   const sliderTime = () => (slider.value > facts.length * 0.9999 ? facts.length : +slider.value);
   slider.oninput = () => move({ action: "seek", to: sliderTime() });
-  search.oninput = find("[data-slot=types]").onchange = () =>
-    request({ action: "filter", type: find("[data-slot=types] select").value, text: search.value });
+  search.oninput = () => filter({ text: search.value });
+  find("[data-slot=types]").onchange = ({ target }) => filter({ type: target.value });
+  find("[data-slot=chats]").onchange = ({ target }) => {
+    pause();
+    filter({ chat: target.value });
+  };
   table.onclick = ({ target }) => {
     const row = target.closest("[data-row]")?.dataset.row;
     if (row) move({ action: "select", row: +row });
@@ -116,11 +151,14 @@ function startExplorer({ root, find, ask }) {
     const { key, target } = event;
     if (event.altKey || event.ctrlKey || event.metaKey || target.matches("select")) return;
     const isVertical = MOVES[key]?.action === "row";
+    const kind = Object.keys(JUMPS).find((name) => JUMPS[name].key === key.toLowerCase());
     if (target === search) {
       if (key !== "Enter") return;
       move(event.shiftKey ? MOVES.ArrowUp : MOVES.ArrowDown);
     } else if (key in MOVES && !(isVertical && target.closest(".rxai-log"))) {
       move(MOVES[key]);
+    } else if (kind) {
+      jump(kind, event);
     } else if (key === " " && (target === table || target === slider)) {
       togglePlay();
     } else return;
@@ -144,13 +182,15 @@ function startExplorer({ root, find, ask }) {
     },
     onFrame(latest) {
       const isAnotherStep = latest.step !== facts.step;
-      const hasMoved = isAnotherStep || latest.top !== facts.top;
+      const hasMoved = isAnotherStep || latest.top !== facts.top || latest.length !== facts.length;
       facts = latest;
       root.dataset.step = facts.step;
       slider.max = facts.length;
       if (!isScrubbing && !timer) slider.value = facts.clock;
       slider.ariaValueText = find("[data-slot=detail] b").textContent;
-      find("[name=finding]").hidden = !facts.hasFindings;
+      for (const kind in JUMPS) find(`[name=${kind}]`).disabled = !facts.targets[kind];
+      find("[data-slot=chats]").hidden = !facts.hasChats;
+      showFilter();
       if (!hasMoved) return;
       if (isAnotherStep) opened = [...log.querySelectorAll(".rxai-changed details:not([open])")];
       for (const card of opened) card.open = true;

@@ -1,21 +1,29 @@
 """A recording to step through: its timeline, its events and its transcript, linked."""
 
 import os
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from html import escape
 from itertools import islice
 from typing import Any
 
+from .._util.text import excerpt
 from ..protocol import ChatSnapshot, UIStreamEvent
 from ..protocol.internal import last_message_of, message_count
 from ..recording import Recording, RecordingError
+from ..recording.recording import as_recording
+from ..recording.trace import TraceEntry, trace
+from ..testing import check_stream
 from . import panes
+from .detail import detail, finding_card
 from .html import Renderers, quiet
 from .page import PageWidget
 from .steps import StepRow, Steps, row_at, walk
 from .transcript import Transcript, asset, page
-from .tree import div
+from .tree import Node, div
+
+_MOST_SAVED_FINDINGS, _MOST_SAVED_CHATS = 100, 10
 
 
 class Explorer(PageWidget):
@@ -25,31 +33,30 @@ class Explorer(PageWidget):
     _css = asset("transcript.css", "controls.css", "explorer.css")
 
     def __init__(self, recording: Recording, renderers: Renderers, long_gap: float) -> None:
-        steps = Steps(recording, long_gap)
-        if not steps.rows:
+        self._entries = list(trace(recording.exchanges))
+        if not self._entries:
             raise RecordingError("there is no response in this recording")
         super().__init__()
-        self._steps, self._table = steps, panes.Table(steps)
+        self._renderers, self._long_gap = renderers, long_gap
+        self._report = check_stream(recording)
+        self._ends = defaultdict[str, list[TraceEntry]](list)
+        """The ends of each chat's responses."""
+        for entry in self._entries:
+            if entry.kind == "end":
+                self._ends[entry.request.exchange.chat_id].append(entry)
         self._transcript = Transcript(renderers, has_buttons=True)
-        self._flagged = [row for row in steps.rows if row.findings]
-        self._ends = [row.first for row in steps.rows if row.type == "end"]
-        self._fixed = {
-            "strip": panes.strip(steps),
-            "types": panes.choices(steps),
-            "summary": div("", quiet(escape(steps.report.summary()))),
-        }
-        self._step = self._middle = self._ends_noted = 0
-        self._is_event_whole = False
+        self._transcript_chat, self._ends_noted = self._entries[-1].request.exchange.chat_id, 0
         # Parse all the Markdown once now, so that no later step has to.
-        self._transcript.render(steps.all[-1].snapshot)
-        errors = (r for r in self._flagged if any(f.severity == "error" for f in r.findings))
-        self.step = next(errors, steps.rows[-1]).first
+        self._transcript.render(self._entries[-1].snapshot)
+        self._pick_chat("")
+        self._draw()
 
     @property
     def step(self) -> int:
         """The selected step, from 0. Each request, event and end of a response is one.
 
-        Setting it moves the page. A negative number counts from the end.
+        Setting it moves the page. A negative number counts from the end. While one chat is picked
+        in the page, only its steps count.
         """
         return self._step
 
@@ -61,13 +68,36 @@ class Explorer(PageWidget):
 
     @property
     def event(self) -> UIStreamEvent | None:
-        """The selected event. None at a request, and at the end of a response."""
+        """The selected event. None if it is invalid, at a request, and at the end of a response."""
         return self._steps.all[self._step].event
 
     @property
     def snapshot(self) -> ChatSnapshot:
         """The chat as it stood after the selected step."""
         return self._steps.all[self._step].snapshot
+
+    def _pick_chat(self, choice: str) -> None:
+        """Show only the chat whose index is `choice`, or all of them if that is empty."""
+        chats, entries = list(self._ends), self._entries
+        if choice:
+            chat = chats[int(choice)]
+            entries = [entry for entry in entries if entry.request.exchange.chat_id == chat]
+        steps = self._steps = Steps(entries, self._report.findings, self._long_gap)
+        self._chat, self._table = choice, panes.Table(steps)
+        types = {name: excerpt(name, 30) for name in sorted({row.type for row in steps.rows})}
+        names = {str(index): _chat_name(chat) for index, chat in enumerate(chats)}
+        self._fixed = {
+            "strip": panes.strip(steps),
+            "chats": panes.choices("Chat", f"All {len(chats):,} chats", names),
+            "types": panes.choices("Type", "All types", types),
+            "summary": div("", self._summary()),
+        }
+        errors = (r for r in steps.rows if any(f.severity == "error" for f in r.findings))
+        self._select(next(errors, steps.rows[-1]).first)
+
+    def _summary(self) -> str:
+        chats = f"{len(self._ends):,} chats, " * (len(self._ends) > 1)
+        return quiet(chats + escape(self._report.summary()))
 
     def _select(self, step: int) -> None:
         self._step, self._is_event_whole = step, False
@@ -91,11 +121,15 @@ class Explorer(PageWidget):
 
     def _note_endings(self) -> None:
         """Tell the transcript how the responses up to the selected step ended."""
-        count = bisect_right(self._ends, self._step)
+        entry = self._steps.all[self._step]
+        chat = entry.request.exchange.chat_id
+        if chat != self._transcript_chat:
+            self._transcript = Transcript(self._renderers, has_buttons=True)
+            self._transcript_chat, self._ends_noted = chat, 0
+        ends, last_ended = self._ends[chat], entry.request.number - (entry.kind != "end")
+        count = bisect_right(ends, last_ended, key=lambda end: end.request.number)
         # After a move back, start over: a later response may have replaced an earlier one.
-        for step in self._ends[self._ends_noted if count >= self._ends_noted else 0 : count]:
-            end = self._steps.all[step].snapshot
-            self._transcript.note_ending(end.messages, end.error, end.last_turn_aborted)
+        _note(self._transcript, ends[self._ends_noted if count >= self._ends_noted else 0 : count])
         self._ends_noted = count
 
     def _draw(self) -> None:
@@ -108,19 +142,35 @@ class Explorer(PageWidget):
             "clock": steps.clock[step],
             "length": steps.clock[-1],
             "top": self._selected_line() * panes.LINE_HEIGHT,
-            "hasFindings": bool(self._flagged),
+            "targets": {name: len(found) for name, found in self._table.targets.items()},
+            "hasChats": len(self._ends) > 1,
+            "filter": {"chat": self._chat, "type": self._table.type, "text": self._table.text},
         }
         self._show(
             facts,
             **self._fixed,
             table=self._table.render(self._middle, step),
             messages=div("", *self._transcript.render(self.snapshot, marked=self._changed_parts())),
-            detail=panes.detail(steps, row, step, is_whole=self._is_event_whole),
+            detail=detail(steps, row, step, is_whole=self._is_event_whole),
         )
 
     def _static_html(self, css: str) -> str:
-        summary = quiet(escape(self._steps.report.summary()))
-        return page(summary, *self._transcript.render(self.snapshot), css=css)
+        """The findings, and each chat as it ended."""
+        findings, chats = self._report.findings, list(self._ends.items())
+        is_one = self._report.response_count == 1
+        content: list[Node] = [self._summary()]
+        for finding in findings[:_MOST_SAVED_FINDINGS]:
+            content.append(
+                finding_card(finding, "" if is_one else f"Response {finding.response}: ")
+            )
+        content.append(_and_more(len(findings) - _MOST_SAVED_FINDINGS, "findings"))
+        for chat, ends in chats[:_MOST_SAVED_CHATS]:
+            if len(chats) > 1:
+                content.append(f"<h4>Chat {escape(_chat_name(chat))}</h4>")
+            transcript = Transcript(self._renderers)
+            _note(transcript, ends)
+            content += transcript.render(ends[-1].snapshot)
+        return page(*content, _and_more(len(chats) - _MOST_SAVED_CHATS, "chats"), css=css)
 
     def _handle_request(self, request: dict[str, Any], buffers: Sequence[memoryview]) -> None:
         try:
@@ -145,11 +195,16 @@ class Explorer(PageWidget):
                 self._select_row(steps.rows[row_at(steps.rows, first)])
             case {"action": "seek", "to": seconds}:
                 self._select(steps.at_time(seconds))
-            case {"action": "finding"} if self._flagged:
-                following = (row_at(self._flagged, step) + 1) % len(self._flagged)
-                self._select(self._flagged[following].first)
-            case {"action": "filter", "type": type, "text": text}:
-                self._table = panes.Table(steps, type, text)
+            case {"action": "jump", "kind": kind, "by": int(count)} if table.targets[kind]:
+                found = table.targets[kind]
+                here = bisect_right(found, step) - 1 if count > 0 else bisect_left(found, step)
+                self._select(found[(here + count) % len(found)])
+            case {"action": "filter"}:
+                if request.get("chat", self._chat) != self._chat:
+                    self._pick_chat(request["chat"])
+                type, text = request.get("type", table.type), request.get("text", table.text)
+                is_offered = any(row.type == type for row in self._steps.rows)
+                self._table = panes.Table(self._steps, type if is_offered else "", text)
                 self._middle = self._selected_line()
             case {"action": "scroll", "to": pixels}:
                 self._middle = int(pixels) // panes.LINE_HEIGHT
@@ -159,7 +214,22 @@ class Explorer(PageWidget):
                 self._is_event_whole = True
 
     def _select_row(self, row: StepRow) -> None:
-        self._select(row.step_with(self._table.text))
+        found = row.step_with(self._table.text.casefold())
+        self._select(row.last if found is None else found)
+
+
+def _note(transcript: Transcript, ends: list[TraceEntry]) -> None:
+    for end in ends:
+        snapshot = end.snapshot
+        transcript.note_ending(snapshot.messages, snapshot.error, snapshot.last_turn_aborted)
+
+
+def _chat_name(id: str) -> str:
+    return excerpt(id, 40) or "with no id"
+
+
+def _and_more(count: int, things: str) -> str:
+    return quiet(f"… and {count:,} more {things}.") if count > 0 else ""
 
 
 def explore(
@@ -181,8 +251,4 @@ def explore(
     """
     if not long_gap > 0:
         raise ValueError(f"long_gap must be above 0, got {long_gap}")
-    if not isinstance(source, Recording):
-        source = Recording.load(source, **options)
-    elif options:
-        raise TypeError(f"{', '.join(options)}: options for loading go with a path only")
-    return Explorer(source, renderers, long_gap)
+    return Explorer(as_recording(source, options), renderers, long_gap)

@@ -1,11 +1,13 @@
-"""The explorer's timeline, table and detail, as HTML."""
+"""The explorer's timeline, menus and table, as HTML."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from html import escape
 
 from .._util.text import excerpt
 from ..testing import Finding
-from .html import button, quiet, value_block
+from .detail import problem_of
+from .html import quiet
 from .steps import StepRow, Steps
 from .timeline import COLOURS, GREY
 from .tree import Element, div
@@ -28,11 +30,11 @@ def strip(steps: Steps) -> Element:
     marks, bands = defaultdict[str, set[int]](set), set[tuple[int, int]]()
     for row in steps.rows:
         here = columns[row.first]
-        if row.type in ("request", "resume"):
+        if row.entry.kind == "request":
             marks["request"].add(here)
-        elif row.type != "end":
+        elif row.entry.kind == "event":
             marks[_lane_of(row.type)].update(columns[row.first : row.last + 1])
-        elif steps.all[row.first].snapshot.error:
+        if row.is_failure:
             marks["error"].add(here)
         for finding in row.findings:
             marks[finding.severity].add(here)
@@ -56,20 +58,35 @@ def strip(steps: Steps) -> Element:
     return div("rxai-strip", f"<div>{names}</div>", f"<svg {box}>{''.join(shapes)}</svg>")
 
 
-def choices(steps: Steps) -> Element:
-    types = sorted({row.type for row in steps.rows})
-    options = (f'<option value="{escape(t)}">{escape(excerpt(t, 30))}</option>' for t in types)
-    return Element(
-        "select", {"aria-label": "Type"}, ('<option value="">All types</option>', *options)
+def choices(name: str, everything: str, labels: Mapping[str, str]) -> Element:
+    """A menu with a label for each value, after `everything`, whose value is empty."""
+    options = (
+        f'<option value="{escape(value)}">{escape(label)}</option>'
+        for value, label in {"": everything, **labels}.items()
     )
+    return Element("select", {"aria-label": name}, tuple(options))
+
+
+def _longest_wait(steps: Steps, rows: list[StepRow]) -> list[int]:
+    """The step of `rows` that was waited for longest, if any was waited for."""
+    shown = (step for row in rows for step in range(row.first, row.last + 1))
+    longest = max(shown, key=steps.waits.__getitem__, default=None) if steps.is_timed else None
+    return [longest] if longest is not None and steps.waits[longest] else []
 
 
 class Table:
     """The rows that pass the filter. Only the lines near those on screen are sent."""
 
     def __init__(self, steps: Steps, type: str = "", text: str = "") -> None:
-        self.text = text.lower()
-        self.rows = steps.matching(type, self.text)
+        self.type, self.text = type, text
+        self.rows = steps.matching(type, text.casefold())
+        self.targets = {
+            "finding": [row.first for row in self.rows if row.findings],
+            "failure": [row.first for row in self.rows if row.is_failure],
+            "wait": [row.first for row in self.rows if row.gap],
+            "longest": _longest_wait(steps, self.rows),
+        }
+        """The steps that each kind of jump can go to."""
         self._steps = steps
         self._lines: list[tuple[StepRow, Finding | None, bool]] = []
         self.line_of: dict[StepRow, int] = {}
@@ -88,49 +105,31 @@ class Table:
 
     def _line(self, row: StepRow, finding: Finding | None, is_fix: bool, step: int) -> str:
         if finding:
-            text = f"fix: {finding.fix}" if is_fix else _problem(finding)
+            text = f"fix: {finding.fix}" if is_fix else problem_of(finding)
             start = f'<div class="rxai-line rxai-{finding.severity}" data-row="{row.first}">'
             return f'{start}<span title="{escape(text)}">{escape(text)}</span></div>'
-        played, count = self._steps.all[row.first], len(row.deltas)
+        entry, count = row.entry, row.count
         is_selected = row.first <= step <= row.last
         kind = escape(excerpt(row.type, 40))
-        if count > 1:
+        if entry.kind == "request":
+            kind += f" {entry.request.number}"
+        elif count > 1:
             kind += (
                 f" <i>{step - row.first + 1}/{count}</i>"
                 if is_selected
                 else f" <i>&times;{count}</i>"
             )
         gap = f'<span class="rxai-gap">+{row.gap:.1f} s</span> ' if row.gap else ""
+        colouring = "rxai-error" if row.is_failure else "rxai-warning"
+        marks = "".join(f'<span class="rxai-mark {colouring}">{mark}</span> ' for mark in row.marks)
         cells = [
-            f'<span class="rxai-number">{played.number if played.event else ""}</span>',
-            f'<span class="rxai-time">{played.time:.2f}</span>' if self._steps.is_timed else "",
-            f"<span>{gap}<b>{kind}</b> {escape(row.summary)}</span>",
+            f'<span class="rxai-number">{entry.number or ""}</span>',
+            f'<span class="rxai-time">{entry.time:.2f}</span>' if self._steps.is_timed else "",
+            f"<span>{gap}{marks}<b>{kind}</b> {escape(row.summary)}</span>",
         ]
         colour = COLOURS.get(_lane_of(row.type), "transparent")
-        css = "rxai-line" if played.event else "rxai-line rxai-boundary"
+        css = "rxai-line" if entry.kind == "event" else "rxai-line rxai-boundary"
         return (
             f'<div class="{css}" role="option" aria-selected="{str(is_selected).lower()}"'
             f' data-row="{row.first}" style="border-color: {colour}">{"".join(cells)}</div>'
         )
-
-
-def _problem(finding: Finding) -> str:
-    return str(finding).rpartition("\n  fix: ")[0]
-
-
-def detail(steps: Steps, row: StepRow, step: int, *, is_whole: bool) -> Element:
-    played = steps.all[step]
-    position = f"event {played.number}" if played.event else row.type
-    title = f"<b>Response {played.response}, {position}</b>"
-    if steps.is_timed:
-        title += f" at {played.time:.3f} s"
-        if step and row.type not in ("request", "resume"):
-            title += f" (+{(played.time - steps.all[step - 1].time) * 1000:,.0f} ms)"
-    findings = (
-        f'<div class="rxai-card rxai-{finding.severity}">{escape(_problem(finding))}'
-        f"<br><b>Fix:</b> {escape(finding.fix)}</div>"
-        for finding in row.findings
-    )
-    more = None if is_whole else quiet("… " + button("Show all", "expand-event"))
-    fields = played.event.to_json() if played.event else row.to_json()
-    return div("", f"<div>{title}</div>", *findings, value_block(fields, more))

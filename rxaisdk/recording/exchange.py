@@ -60,7 +60,7 @@ class Exchange:
     is_timed: bool = False
     """Whether the times of the reads were measured."""
     ending: Literal["closed", "stopped", "broken", "missing"] = "closed"
-    """Closed by the server, stopped by the client, broken, or missing from the export."""
+    """Closed by the server, stopped by the client, broken, or not wholly in the export."""
     error: str | None = None
     """Why it broke, or why its body is missing and how to export it."""
     error_type: type[ChatError] = ChatConnectionError
@@ -73,6 +73,23 @@ class Exchange:
     """After this response the turn was stopped (True), or failed in the client (the error)."""
     is_framed: bool = True
     """False if the file had bare chunks, and the SSE around them in `reads` was added on load."""
+    ended_at: float | None = None
+    """When the response was closed, cut or stopped."""
+    posted: Any = attrs.field(default=None, repr=False, eq=False)
+    """The request's body as the file has it: its JSON, or its text if that is not JSON."""
+    request_warning: str | None = None
+    """Says so if the file has only a part of the request, which `request` then may lack too."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Exchange.__init__(self, **state)  # A pickle from 0.2.0 lacks the later fields.
+
+    @property
+    def end_time(self) -> float:
+        """`ended_at`, or else the last time that the file has for this exchange."""
+        return max(self.ended_at or 0, self.reads[-1][0] if self.reads else self.time)
 
     @property
     def chat_id(self) -> str:

@@ -37,12 +37,6 @@ class PlaybackStep(NamedTuple):
     turn: int
     snapshot: ChatSnapshot
     event: UIStreamEvent | None = None
-    size: int = 0
-    """The bytes of the event's data."""
-    asked_at: float = 0.0
-    """When the request went out."""
-    response: int = 0
-    """The exchange's number, from 1."""
     number: int = 0
     """The event's number in its response, from 1."""
 
@@ -57,17 +51,37 @@ def _untimed(is_resume: bool, asked_at: float) -> ResponseInfo:
 
 def play(exchanges: Sequence[Exchange], describe: Describe = _untimed) -> Iterator[PlaybackStep]:
     """Each request, event and ending in turn. A failure is in its ending's snapshot."""
-    players = {id: _Player(each, describe) for id, each in group_by_chat(exchanges).items()}
+    for number, player in players_in_order(exchanges, describe):
+        yield from player.play_next(number)
+
+
+def players_in_order(
+    exchanges: Sequence[Exchange], describe: Describe = _untimed
+) -> Iterator[tuple[int, "Player"]]:
+    """Each exchange's number, from 1, with the player of its chat, which must then play it."""
+    players = {id: Player(each, describe) for id, each in group_by_chat(exchanges).items()}
     turns = 0
     for number, exchange in enumerate(exchanges, 1):
         player = players[exchange.chat_id]
         if not (exchange.is_resume and player.turn):
             player.turn = turns = turns + 1
-        yield from player.play_next(number)
+        yield number, player
 
 
-class _Player:
-    """Reads the exchanges of one chat as that chat did, through the same pipeline."""
+class Player:
+    """Reads the exchanges of one chat as that chat did, through the same pipeline.
+
+    The public attributes describe the exchange that was played last.
+    """
+
+    snapshot_at_request: ChatSnapshot
+    error: ChatError | None
+    """What the response failed with, whether or not the turn went on."""
+    is_stopped: bool
+    last_number: int
+    """The number of the last event that was read."""
+    fatal_number: int | None
+    """The number of the event that made the response fail, if one did."""
 
     def __init__(self, exchanges: Sequence[Exchange], describe: Describe) -> None:
         self.turn = 0
@@ -79,10 +93,15 @@ class _Player:
 
     def play_next(self, number: int) -> Iterator[PlaybackStep]:
         exchange = self._exchanges.popleft()
-        self._time = self._asked_at = exchange.time
+        self._time = exchange.time
         self._number, self._stop_at = number, exchange.notes.get(STOPPED_AFTER)
-        self._chunk = 0, ""
+        self._chunk_number, self.last_number, self.fatal_number = 0, 0, None
+        # A resumed stream's events can be held back, and come out while a later one is read.
+        self._resumed: dict[int, tuple[int, UIStreamEvent]] | None = (
+            {} if exchange.is_resume else None
+        )
         self._ask(exchange)
+        self.snapshot_at_request = self.snapshot
         status = exchange.status_code or 200
         if exchange.status_code or exchange.reads or exchange.ending == "closed":
             self._read(Opened(status, exchange.headers))
@@ -97,18 +116,27 @@ class _Player:
             self._time = time
             if is_success(status):
                 body.observer.on_next(data)
+        if self._stage is not ReadStage.CLOSED:
+            self._time = exchange.end_time
         is_stopped = self._was_stopped(exchange)
         if not is_stopped:
             self._close(exchange, status)
+        self.error = None if is_stopped else self._reader.state.ending.error
+        self.is_stopped = is_stopped or exchange.cut_short is True
         self._goes_on = not is_stopped and self._is_turn_continued()
         snapshot = self._reader.snapshot
         if isinstance(exchange.cut_short, ChatError):
+            self.error = self.error or exchange.cut_short
             self._show(ended(snapshot, exchange.cut_short))
         elif exchange.cut_short or (is_stopped and snapshot.is_streaming):
             self._show(stopped(snapshot))
         elif not (is_stopped or self._goes_on):
             self._show(self._reader.concluded())
         yield from self._take()
+
+    @property
+    def snapshot(self) -> ChatSnapshot:
+        return self._reader.snapshot
 
     @property
     def _stage(self) -> ReadStage:
@@ -166,23 +194,31 @@ class _Player:
         return bool(self._reader.state.is_whole and calls and not any(map(is_answered, calls)))
 
     def _on_chunk(self, number: int, data: str) -> None:
-        self._chunk = number, data
+        self._chunk_number = number
 
     def _on_event(self, event: UIStreamEvent) -> None:
+        self.last_number = self._chunk_number
+        if self._resumed is not None:
+            self._resumed[id(event)] = self.last_number, event
         self._read(event)
-        if self._reader.events_read == self._stop_at or self._stage is ReadStage.CLOSED:
+        if self._stage is ReadStage.CLOSED:
+            self.fatal_number = self.last_number if self._reader.state.ending.error else None
+            self._subscription.dispose()
+        elif self._reader.events_read == self._stop_at:
             self._subscription.dispose()
 
     def _on_end(self, error: ChatError | None) -> None:
+        if error and self._stage is not ReadStage.CLOSED and self._chunk_number > self.last_number:
+            self.fatal_number = self._chunk_number
         self._read(Closed(error))
 
     def _read(self, item: Input) -> None:
         before = self._reader.snapshot
         reader = self._reader = self._reader.step(item)
-        number, data = self._chunk
         for event in reader.new_events:
-            where = len(data.encode()), self._asked_at, self._number, number
-            self._steps.append(PlaybackStep(self._time, self.turn, reader.snapshot, event, *where))
+            held = self._resumed and self._resumed.get(id(event))
+            number = held[0] if held else self.last_number
+            self._steps.append(PlaybackStep(self._time, self.turn, reader.snapshot, event, number))
         if not reader.new_events:
             self._add_if_changed(before)
 
@@ -192,8 +228,7 @@ class _Player:
 
     def _add_if_changed(self, before: ChatSnapshot) -> None:
         if looks_different(before, snapshot := self._reader.snapshot):
-            where = self._asked_at, self._number
-            self._steps.append(PlaybackStep(self._time, self.turn, snapshot, None, 0, *where))
+            self._steps.append(PlaybackStep(self._time, self.turn, snapshot))
 
     def _take(self) -> list[PlaybackStep]:
         steps, self._steps = self._steps, []
@@ -203,6 +238,8 @@ class _Player:
 def _read_options(exchange: Exchange) -> ReadOptions:
     if exchange.notes:
         return read_options_of(exchange.notes)
+    if exchange.request_warning:  # A result's call may be in the part that the file lacks.
+        return ReadOptions(skips_unknown_calls=True)
     # Version 0.1.0 wrote no notes. It checked the headers, and dropped a bad response at once.
     was_dropped = exchange.ending == "stopped" and exchange.is_timed and len(exchange.reads) <= 1
     return ReadOptions(

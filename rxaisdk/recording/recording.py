@@ -17,8 +17,8 @@ from .exchange import Exchange, RecordingError, group_by_chat
 from .formats import detect
 from .formats.rebuild_history import complete_requests
 from .formats.source import MAX_BYTES, Budget
+from .frame import events_frame
 from .pacing import paced_steps
-from .playback import play
 
 if TYPE_CHECKING:
     import pandas
@@ -138,21 +138,18 @@ class Recording:
         return snapshots.distinct_until_changed(comparer=lambda a, b: not looks_different(a, b))
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row for each event: `time`, `turn`, `type`, `id`, `size` and `payload`."""
-        try:
-            import pandas
-        except ImportError as error:
-            raise ImportError("to_dataframe needs pandas: install the `notebook` extra") from error
-        rows = [
-            (step.time, step.turn, event.type, _id_of(payload), step.size, payload)
-            for step in play(self.exchanges)
-            if (event := step.event) and (payload := event.to_json())
-        ]
-        return pandas.DataFrame(rows, columns=["time", "turn", "type", "id", "size", "payload"])
+        """One row for each event that was received, also those that the chat did not apply.
+
+        The columns are `time`, `turn`, `type`, `id`, `size`, `payload`, `chat`, `request`,
+        `event`, `applied`, `problem` and `data`.
+        """
+        return events_frame(self.exchanges)
 
 
-def _id_of(payload: dict[str, Any]) -> Any:
-    for key in "id", "toolCallId", "approvalId", "sourceId", "messageId":
-        if key in payload:
-            return payload[key]
-    return None
+def as_recording(source: Recording | str | os.PathLike[str], options: dict[str, Any]) -> Recording:
+    """`source`, which is loaded with `options` if it is a path."""
+    if not isinstance(source, Recording):
+        return Recording.load(source, **options)
+    if options:
+        raise TypeError(f"{', '.join(options)}: options for loading go with a path only")
+    return source

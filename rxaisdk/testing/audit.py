@@ -56,7 +56,7 @@ _REFUSED_BODY = (
 class Audit:
     """Call `open`, `feed` until `is_over`, and `close`. They fill `findings`."""
 
-    def __init__(self, posted: Posted, response: int = 1) -> None:
+    def __init__(self, posted: Posted, response: int = 1, *, is_request_cut: bool = False) -> None:
         self.findings: list[Finding] = []
         self.reader = ResponseReader(ReadOptions(skips_unknown_calls=True)).step(posted)
         self.is_over = False
@@ -65,7 +65,7 @@ class Audit:
         """There was a stream to judge."""
         self.is_stopped = False
         """The client left before the outcome was known."""
-        self._response = response
+        self._response, self._is_request_cut = response, is_request_cut
         self._head = Opened()
         self._error_body = bytearray()
         self._severity: Severity = "error"
@@ -172,7 +172,11 @@ class Audit:
     def _on_event(self, event: UIStreamEvent) -> None:
         for problem, fix in _unneeded_rules(event, self._chunk_text):
             self._reject(problem, fix)
-        self.reader = self.reader.step(event)
+        if self._is_request_cut and event.type.startswith("tool-output"):
+            with report_tolerated(lambda *_: None):  # Its call may be in what the file lacks.
+                self.reader = self.reader.step(event)
+        else:
+            self.reader = self.reader.step(event)
         if isinstance(event, ErrorEvent):
             self._severity = "warning"  # The reference reads no further.
             problem = f"the server reports an error: {excerpt(event.error_text)}"

@@ -17,6 +17,10 @@ from .report import CheckReport, Finding
 
 _AT_ONCE_SECONDS = 0.002
 _NO_RESPONSE = "Check the URL and the server's log."
+_SAVE_WHOLE = (
+    "Use RecordingTransport. Or in Firefox's about:config, set devtools.netmonitor.{}BodyLimit"
+    " to 0, and capture again."
+)
 
 
 def check_stream(
@@ -47,7 +51,8 @@ def check_stream(
         if not exchange.is_resume:
             request = exchange.request or ChatRequest("")
             posted = Posted(request.messages or history, request.trigger, request.message_id)
-            audits.append(audit := Audit(posted, number))
+            audit = Audit(posted, number, is_request_cut=bool(exchange.request_warning))
+            audits.append(audit)
             _check_exchange(audit, exchange)
             history = audit.reader.snapshot.messages
     return _report(audits, len(source.exchanges))
@@ -118,12 +123,16 @@ def _feed(audit: Audit, reads: Iterable[bytes]) -> None:
 
 def _check_exchange(audit: Audit, exchange: Exchange) -> None:
     breakage = exchange.breakage()
-    if exchange.ending == "missing":
+    if exchange.request_warning:
+        audit.add("warning", None, exchange.request_warning, _SAVE_WHOLE.format("request"))
+    if exchange.ending == "missing" and not exchange.reads:
         return audit.add("warning", None, str(breakage), "Export the file again, with content.")
     if breakage and exchange.status_code is None and not exchange.reads:
         return audit.add("error", None, str(breakage), _NO_RESPONSE)
     audit.open(exchange.status_code, exchange.headers)
     _feed(audit, (data for _, data in exchange.reads))
+    if exchange.ending == "missing":  # How the response went on and ended is not known.
+        return audit.add("warning", None, str(breakage), _SAVE_WHOLE.format("response"))
     if exchange.ending == "stopped" and audit.is_judged and not audit.event_count:
         audit.is_judged = False
         return audit.add("warning", None, "the client stopped before any event", "Let it run.")

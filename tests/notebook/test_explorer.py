@@ -1,6 +1,7 @@
 """The explorer: from Python, and in a real browser on a real kernel that is 120 ms away."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -9,7 +10,9 @@ from rxaisdk import TextDeltaEvent
 from rxaisdk.notebook import explore
 from rxaisdk.recording import Exchange, Recording, RecordingError
 
-from ..support.browser import jupyter
+from ..support.browser import eventually, jupyter
+from ..support.har import INPUTS
+from ..support.recordings import troubled  # noqa: F401 (the kernel uses it)
 from ..support.streams import (
     DATA,
     FINISH,
@@ -40,6 +43,11 @@ def faulty():
     reads = [(n / 10 + 2 * (n > 8), sse(chunk)) for n, chunk in enumerate(chunks)]
     reads += (3.1, sse(delta("Late", "other"))), (3.2, b"data: {oops\n\n")
     return Recording((Exchange(status_code=200, headers=HEADERS, reads=reads, is_timed=True),))
+
+
+def given(name):
+    """The source code for one of the stored inputs."""
+    return repr(str(INPUTS / name))
 
 
 def huge():
@@ -82,6 +90,12 @@ def test_it_opens_at_the_first_error():
     assert explore(faulty()).event == TextDeltaEvent("other", "Late")
 
 
+def test_an_invalid_event_is_a_step_that_has_no_value():
+    explorer = explore(INPUTS / "invalid-event.jsonl")
+    assert (explorer.step, explorer.event) == (7, None)
+    assert explorer.snapshot.reply.text == "Before bad field "
+
+
 @pytest.fixture(scope="module")
 def notebook(browser, tmp_path_factory):
     with jupyter(browser, tmp_path_factory.mktemp("jupyter")) as server:
@@ -103,10 +117,16 @@ class Page:
         self.rows = self.table.get_by_role("option")
         self.transcript = self.root.get_by_role("region", name="Transcript")
         self.detail = self.root.get_by_role("region", name="Event")
-        expect(self.detail).to_contain_text("Response")
+        expect(self.detail).to_contain_text(re.compile("Request|Response"))
 
-    def expect_event(self, number):
-        expect(self.detail.locator("b").first).to_have_text(f"Response 1, event {number}")
+    def expect_event(self, number, response=1):
+        self.expect_title(f"Response {response}, event {number}")
+
+    def expect_title(self, title):
+        expect(self.detail.locator("b").first).to_have_text(title)
+
+    def shown_json(self):
+        return self.detail.locator("pre").text_content()
 
 
 def test_the_table_the_transcript_and_the_event_are_linked(notebook):
@@ -180,7 +200,7 @@ def test_a_page_gets_only_the_events_that_it_shows(notebook):
     page = Page(notebook, "huge()")
     assert page.rows.count() < 100
     page.table.press("Home")
-    expect(page.detail).to_contain_text("Response 1, request")
+    expect(page.detail).to_contain_text("Request 1")
     page.table.evaluate("e => e.scrollTop = 3002 * 24")
     page.rows.filter(has_text='text-start "id": "1000"').click()
     page.expect_event(50_002)
@@ -191,3 +211,105 @@ def test_a_page_gets_only_the_events_that_it_shows(notebook):
         page.keyboard.press("ArrowRight")
     page.expect_event(50_022)
     assert page.python(value="max(len(message['json']) for message in sent)") < 30_000
+
+
+def test_requests_show_what_they_sent_and_a_chat_can_be_picked(notebook):
+    page = Page(notebook, given("two-chats.jsonl"))
+    expect(page.root).to_contain_text("2 chats, ")
+    page.rows.filter(has_text="request 1").click()
+    page.expect_title("Request 1")
+    expect(page.detail).to_contain_text("Chat: alice-chat")
+    expect(page.detail).to_contain_text("Trigger: submit-message")
+    sent = json.loads((INPUTS / "two-chats.jsonl").read_text().splitlines()[1])
+    assert json.loads(page.shown_json()) == sent["body"]
+    page.root.get_by_label("Chat").select_option(label="bob-chat")
+    expect(page.rows.first).to_contain_text(re.compile("request 2 .*bob-chat.*weather Bergen"))
+    expect(page.table).not_to_contain_text("Oslo")
+    expect(page.transcript).to_contain_text("It is 6 degrees")
+
+
+def test_an_event_shows_as_it_was_sent(notebook):
+    page = Page(notebook, given("tolerated-faults.sse"))
+    lines = (INPUTS / "tolerated-faults.sse").read_text().split("\n\n")[:-1]
+    page.table.press("Home")
+    for number, line in enumerate(lines, 1):
+        page.keyboard.press("ArrowRight")
+        page.expect_event(number)
+        assert "".join(page.shown_json().split()) == line.removeprefix("data: ")
+
+
+def test_an_invalid_event_and_all_after_it_are_marked(notebook):
+    page = Page(notebook, given("invalid-event.jsonl"))
+    page.expect_event(7)
+    assert json.loads(page.shown_json())["textDelta"] == "old name"
+    expect(page.rows.filter(has_text="old name")).to_contain_text("not applied")
+    body = sse(START, b"data: {oops\n\n", *text("Un", "seen"), FINISH)
+    page = Page(notebook, f"Recording.from_bytes({body!r})")
+    assert page.shown_json() == "{oops"
+    page.rows.filter(has_text="Unseen").click()
+    expect(page.detail).to_contain_text("Not applied: the response had failed")
+    expect(page.transcript).not_to_contain_text("Unseen")
+
+
+def test_a_hang_before_a_cut_is_a_wait(notebook):
+    page = Page(notebook, given("hang-then-cut.jsonl"))
+    expect(page.detail).to_contain_text("Response 1, end at 2.161 s (+2,034 ms)")
+    expect(page.rows.last).to_contain_text("+2.0 s failed end")
+
+
+def test_what_a_browser_has_cut_is_put_down_to_it(notebook):
+    page = Page(notebook, given("firefox-response-cut.har"))
+    expect(page.rows.last).to_contain_text("cut in the file end the browser saved only a part")
+    expect(page.transcript).to_contain_text("One")
+    expect(page.root).to_contain_text("0 errors, 1 warning")
+    page = Page(notebook, given("firefox-request-cut.har"))
+    page.table.press("f")
+    page.expect_title("Request 1")
+    expect(page.detail).to_contain_text("the browser cut this request")
+    expect(page.transcript).to_contain_text("What is this?")
+
+
+def test_one_key_goes_to_a_failure_or_a_wait(notebook):
+    page = Page(notebook, "troubled()")
+    expect(page.rows.filter(has_text="request 2")).to_contain_text("retry request 2")
+    page.table.press("x")
+    page.expect_title("Response 1, end")
+    expect(page.detail).to_contain_text("Try later")
+    page.keyboard.press("x")
+    expect(page.table.get_by_role("option", selected=True)).to_contain_text("failed tool-output")
+    for key, event in ("w", 4), ("w", 7), ("Shift+W", 4), ("l", 7):
+        page.keyboard.press(key)
+        page.expect_event(event, response=2)
+    page.root.get_by_role("button", name="Next long wait").click()
+    page.expect_event(4, response=2)
+
+
+def test_the_filter_finds_all_text_and_outlives_a_reload(notebook):
+    page = Page(notebook, "troubled()")
+    search = page.root.get_by_role("searchbox")
+    search.fill("to bergen")
+    expect(page.rows).to_have_text([re.compile("request 1"), re.compile("request 2")])
+    search.fill("moment")  # A long wait splits it.
+    expect(page.rows).to_have_text([re.compile("One mo"), re.compile("ment")])
+    page.root.get_by_label("Type").select_option("text-delta")
+    eventually(lambda: page.python(value="explorer._table.type") == "text-delta")
+    notebook.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    notebook.page.reload()
+    notebook.wait_for_kernel()
+    expect(search).to_have_value("moment")
+    expect(page.root.get_by_label("Type")).to_have_value("text-delta")
+    expect(page.rows).to_have_count(2)
+
+
+def saved_copy(notebook):
+    outputs = json.loads(notebook.path.read_text() or "{}")["cells"][0]["outputs"]
+    return "".join(line for output in outputs for line in output["data"].get("text/html", ()))
+
+
+def test_the_saved_copy_has_the_findings_and_the_end(notebook):
+    Page(notebook).expect_event(12)
+    notebook.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    copy = eventually(lambda: "Late" in (copy := saved_copy(notebook)) and copy)
+    for expected in "error at event 12", "error at event 13", "Send text-start", "Failed:":
+        assert expected in copy
+    assert "<img" not in copy

@@ -5,18 +5,16 @@ import re
 import weakref
 from html import unescape
 from html.parser import HTMLParser
-from itertools import combinations
 from pathlib import Path
 
 import pytest
 from IPython.display import HTML
 
 from rxaisdk import ChatController, ChatSnapshot, TextUIPart, UIMessage, read_message
-from rxaisdk.notebook import ChatWidget, show, timeline
-from rxaisdk.recording import Exchange, Recording
+from rxaisdk.notebook import ChatWidget, show
+from rxaisdk.recording import Recording
 
 from ..support.streams import (
-    DATA,
     EVERY_CHUNK,
     FINISH,
     Wire,
@@ -153,33 +151,6 @@ async def test_a_closed_widget_lets_go_of_its_chat():
         held, widget = weakref.ref(widget), None
         gc.collect()
         assert held() is None
-
-
-def test_no_label_of_the_timeline_overprints_another_and_a_failure_is_marked():
-    whole = Exchange(reads=[(0.1, sse(*reply("Hi")))])
-    failed = Exchange(time=0.1, reads=[(0.2, sse(delta("H")))], ending="broken")
-    last = Exchange(time=600, reads=[(600.1, sse(*reply("Hi")))])
-    figure = timeline(Recording((*[whole] * 8, failed, last)))
-    figure._repr_png_()
-    (axes,) = figure.axes
-    labels = [*axes.get_yticklabels(), *axes.texts]
-    boxes = [label.get_window_extent() for label in labels]
-    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
-    assert labels[16].get_text() == "request 9: failed, first token 100 ms"
-    (mark,) = [line for line in axes.lines if line.get_label() == "failed"]
-    assert mark.get_xydata().tolist() == [[0.2, 16]]
-
-
-def test_the_timeline_has_a_lane_for_each_request_and_part():
-    (axes,) = timeline(Recording.load(DATA / "recording-v1.jsonl")).axes
-    lanes = [label.get_text().partition(": first token")[0] for label in axes.get_yticklabels()]
-    assert lanes == [
-        *("request 1", "reasoning", "text", "search_trains", "data-progress", "source-url"),
-        *("text", "book_train", "request 2", "text"),
-    ]
-    assert (
-        timeline(Recording.from_bytes(sse(call(name="$\\x$"))))._repr_png_().startswith(b"\x89PNG")
-    )
 
 
 @pytest.mark.process

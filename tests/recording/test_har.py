@@ -202,8 +202,14 @@ def test_a_reply_that_was_resumed_is_whole_in_the_next_request(resumed_from):
 
 
 def test_turns_stay_apart_when_their_questions_cannot_be_read():
-    content = har(*(entry({"input": "?"}, said(*reply(word))) for word in "ab"))
+    content = har(*(entry({"form": "?"}, said(*reply(word))) for word in "ab"))
     assert texts(final(Recording.from_bytes(content))) == ["a", "", "b"]
+
+
+@pytest.mark.parametrize("key", ["prompt", "question", "query", "input", "text", "content"])
+def test_a_question_is_found_under_the_usual_keys(key):
+    content = har(entry({key: "Why?"}, said(*reply("So."))))
+    assert texts(final(Recording.from_bytes(content))) == ["Why?", "So."]
 
 
 def test_a_file_with_several_chats_lists_them_and_one_can_be_picked():

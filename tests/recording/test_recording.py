@@ -259,9 +259,9 @@ def test_events_keep_their_pace_on_a_scheduler_and_on_the_loop():
 
 def test_the_dataframe_has_a_row_for_each_event():
     frame = timed().to_dataframe()
-    assert list(frame.columns) == ["time", "turn", "type", "id", "size", "payload"]
+    assert list(frame.columns[:6]) == ["time", "turn", "type", "id", "size", "payload"]
     assert len(frame) == 5
-    assert frame.iloc[2].tolist() == [
+    assert frame.iloc[2, :6].tolist() == [
         20,
         1,
         "text-delta",

@@ -32,29 +32,32 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    report, out = _check(arguments), Terminal()
+    (report, is_partial), out = _check(arguments), Terminal()
     fails_strict = arguments.strict and bool(report.warnings)
     if arguments.json:
         print_json(report.to_json())
     else:
-        _print(report, out)
+        _print(report, out, is_partial=is_partial)
         if report.ok and fails_strict:
             out.line_of(("With --strict, a warning fails the check.", "bold red"))
     return 0 if report.ok and not fails_strict else 1
 
 
-def _check(arguments: Namespace) -> CheckReport:
+def _check(arguments: Namespace) -> tuple[CheckReport, bool]:
+    """The report, and whether it is about a file that lacks some of the stream."""
     if arguments.url is None and arguments.curl is None:
         raise UsageError("give a URL, a file, - for stdin, or --curl FILE")
     if not (arguments.curl or is_url(arguments.url)):
-        return check_stream(load(arguments.url, arguments))
+        recording = load(arguments.url, arguments)
+        is_partial = any(exchange.ending == "missing" for exchange in recording.exchanges)
+        return check_stream(recording), is_partial
     if arguments.chat is not None:
         raise UsageError("--chat picks a chat in a file; to name a chat to a route, give --id")
     route, messages = open_route(arguments), arguments.messages or arguments.message
-    return asyncio.run(check_transport(route.transport, messages, id=route.chat_id))
+    return asyncio.run(check_transport(route.transport, messages, id=route.chat_id)), False
 
 
-def _print(report: CheckReport, out: Terminal) -> None:
+def _print(report: CheckReport, out: Terminal, *, is_partial: bool) -> None:
     several = report.response_count > 1
     for finding in report.findings:
         location = f" in response {finding.response}" * several
@@ -67,4 +70,5 @@ def _print(report: CheckReport, out: Terminal) -> None:
         out.line_of((reason, "bold red"), f": {report.summary()}.")
         return
     verdict = ("accepts", "bold green") if report.ok else ("rejects", "bold red")
-    out.line_of("useChat ", verdict, f" this stream: {report.summary()}.")
+    what = "what the file has of this stream" if is_partial and report.ok else "this stream"
+    out.line_of("useChat ", verdict, f" {what}: {report.summary()}.")

@@ -2,7 +2,7 @@
 
 import asyncio
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import reactivex
 
@@ -11,10 +11,12 @@ from ...protocol import ChatSnapshot
 from ...protocol.internal import dumps
 from ...recording import Exchange
 from ...recording.exchange import group_by_chat
-from ...recording.pacing import paced_steps
+from ...recording.pacing import Schedule, paced_steps
 from ...recording.playback import PlaybackStep, play
+from ...recording.trace import TraceEntry, trace
 from ..files.recordings import add_load_arguments, load
 from ..inputs import UsageError, name_of, speed
+from ..outputs import note
 from ..terminal.console import Terminal, print_error
 from ..terminal.view import TurnView
 
@@ -34,8 +36,11 @@ def run(arguments: Namespace) -> int:
     recording, out = load(arguments.source, arguments), Terminal()
     if not any(each.status_code or each.error or each.body for each in recording.exchanges):
         raise UsageError(f"{name_of(arguments.source)} is empty: there is no response in it")
+    for number, exchange in enumerate(recording.exchanges, 1):
+        if exchange.request_warning:
+            note(f"request {number}: {exchange.request_warning}")
     if arguments.events:
-        return asyncio.run(_play(recording.exchanges, arguments.speed, _EventList(out).on_step))
+        return asyncio.run(_list_events(recording.exchanges, arguments.speed, out))
     if len(recording.chats) < 2:
         return asyncio.run(_show(recording.exchanges, arguments.speed, out))
     statuses: list[int] = []
@@ -43,16 +48,6 @@ def run(arguments: Namespace) -> int:
         out.line_of(("\n" * bool(statuses) + f"Chat {excerpt(id) or 'with no id'}\n", "bold cyan"))
         statuses.append(asyncio.run(_show(exchanges, arguments.speed, out)))
     return max(statuses)
-
-
-async def _play(
-    exchanges: Sequence[Exchange], speed: float | None, show: Callable[[PlaybackStep], None]
-) -> int:
-    """Call `show` with each step when it is due, and return the exit status."""
-    steps = paced_steps(exchanges, speed)
-    steps = steps.catch(lambda *_: reactivex.empty())  # The last step has the error too.
-    shown = steps.do_action(show)
-    return await shown.map(lambda step: 1 if step.snapshot.error else 0).last_or_default(0)
 
 
 async def _show(exchanges: Sequence[Exchange], speed: float | None, out: Terminal) -> int:
@@ -67,26 +62,38 @@ async def _show(exchanges: Sequence[Exchange], speed: float | None, out: Termina
             view.on_event(step.event)
         view.on_snapshot(step.snapshot)
 
+    steps = paced_steps(exchanges, speed)
+    shown = steps.catch(lambda *_: reactivex.empty()).do_action(show)  # The last has the error too.
     try:
-        return await _play(exchanges, speed, show)
+        return await shown.map(lambda step: 1 if step.snapshot.error else 0).last_or_default(0)
     finally:
         view.close()
 
 
-class _EventList:
-    def __init__(self, out: Terminal) -> None:
-        self._out = out
-        self._turn = self._number = 0
+async def _list_events(exchanges: Sequence[Exchange], speed: float | None, out: Terminal) -> int:
+    schedule, status = Schedule(speed, exchanges[0].time), 0
+    for entry in trace(exchanges):
+        if wait := schedule.seconds_until(entry.time):
+            await asyncio.sleep(wait)
+        if entry.kind == "request":
+            out.line_of((f"{entry.type} {entry.request.number}", "bold"))
+        elif entry.kind == "event":
+            _print_event(entry, out)
+        elif entry.request.error:
+            print_error(entry.request.error)
+        status = 1 if entry.snapshot.error else 0
+    return status
 
-    def on_step(self, step: PlaybackStep) -> None:
-        if step.turn != self._turn:
-            self._turn, self._number = step.turn, 0
-            self._out.line_of((f"request {step.turn}", "bold"))
-        if step.event:
-            self._number += 1
-            fields = step.event.to_json()
-            kind = excerpt(fields.pop("type"))
-            when = f"{self._number:>5} {step.time:8.3f}s  "
-            self._out.line_of((when, "dim"), (kind, "cyan"), f" {dumps(fields)}" if fields else "")
-        elif step.snapshot.error:
-            print_error(step.snapshot.error)
+
+def _print_event(entry: TraceEntry, out: Terminal) -> None:
+    payload, text = entry.payload(), entry.data
+    if isinstance(payload, dict) and payload.get("type") == entry.type:
+        fields = {name: item for name, item in payload.items() if name != "type"}
+        text = dumps(fields) if fields else ""
+    time = f" {entry.time:8.3f}s" if entry.request.exchange.is_timed else ""
+    out.line_of(
+        (f"{entry.number:>5}{time}  ", "dim"),
+        (excerpt(entry.type), "cyan"),
+        text and f" {text}",
+        (f"  not applied: {entry.not_applied}" if entry.not_applied else "", "yellow"),
+    )

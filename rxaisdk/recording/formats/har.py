@@ -12,8 +12,15 @@ from urllib.parse import unquote
 from ..._util.text import excerpt
 from ...protocol.internal import EVENT_STREAM, PROTOCOL_HEADER, exactly, is_success, media_type
 from ..exchange import Exchange, RecordingError, chunk_type_pattern, kept_headers
-from .har_bodies import MissingBodyError, OpenAttachment, as_sent, listed_events, stored_body
-from .rebuild_history import Loaded, PostedBody, SharedMessages, read_posted
+from .har_bodies import (
+    MissingBodyError,
+    OpenAttachment,
+    as_sent,
+    listed_events,
+    saved_part,
+    stored_body,
+)
+from .rebuild_history import Loaded, PostedBody, SharedMessages, read_cut_posted, read_posted
 from .source import JsonStream, Source, reporting_damage
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -22,7 +29,9 @@ _OPENING_CHUNK = re.compile(
     rb"data: ?\{\s*" + chunk_type_pattern("start", "start-step", "text-start")
 )
 _ABORTED = re.compile(r"ERR_ABORTED|NS_BINDING_ABORTED|cancel", re.IGNORECASE)
+_SIZE = re.compile(r"[0-9]{1,15}")
 _ENTRY_COST = 1000
+_LONGEST_MS = 1e12
 
 
 class _Evidence(IntEnum):
@@ -58,6 +67,8 @@ def read_har(source: Source, open_attachment: OpenAttachment) -> Loaded:
     began = entries[0].exchange.time
     for *_, exchange, _ in entries:
         exchange.time -= began
+        if exchange.ended_at is not None:
+            exchange.ended_at += exchange.time
         exchange.reads = [(exchange.time + waited, body) for waited, body in exchange.reads]
     return [(entry.exchange, entry.posted) for entry in entries]
 
@@ -88,14 +99,18 @@ class _HarReader:
         method, status = request.get("method"), max(exactly(response.get("status") or 0, int), 0)
         if method in ("OPTIONS", "HEAD") or status in _REDIRECTS:
             return None
-        headers, posted = _headers(response), self._posted(request)
+        exchange = Exchange(None, method == "GET")
+        headers, posted = _headers(response), self._posted(request, exchange)
         is_marked, is_stream = PROTOCOL_HEADER in headers, media_type(headers) == EVENT_STREAM
         has_failed = method == "POST" and not is_success(status)
         if not (is_marked or is_stream or has_failed or posted.has_messages):
             return None
         if started := entry.get("startedDateTime"):
             self._started = datetime.fromisoformat(started).timestamp()
-        exchange = Exchange(None, method == "GET", self._started)
+        exchange.time = self._started
+        if isinstance(took := entry.get("time"), (int, float)) and 0 < took < _LONGEST_MS:
+            exchange.ended_at = took / 1000
+        self._budget.keep(_unshared_size(exchange.posted, posted))
         if status:
             exchange.status_code, exchange.headers = status, headers
         self._read_body(entry, exchange)
@@ -109,19 +124,27 @@ class _HarReader:
             evidence, (str(method), str(request.get("url")).partition("?")[0]), exchange, posted
         )
 
-    def _posted(self, request: dict[str, Any]) -> PostedBody:
+    def _posted(self, request: dict[str, Any], exchange: Exchange) -> PostedBody:
         if request.get("method") == "GET":
             resume = _RESUME_URL.match(request.get("url") or "")
             return PostedBody(unquote(resume[1]) if resume else "")
+        body = b""
         try:
-            body = json.loads(
-                stored_body(request.get("postData") or {}, self._open_attachment, self._budget)
-            )
+            body = stored_body(request.get("postData") or {}, self._open_attachment, self._budget)
+            exchange.posted = json.loads(body)
         except RecordingError:
             raise
         except (ValueError, RecursionError, MissingBodyError):
-            return PostedBody()  # An app can send any body it likes.
-        return read_posted(body, self._messages)
+            exchange.posted = body.decode(errors="replace") or None
+            # An app can send any body it likes, so only the size shows that one was cut.
+            if (size := _posted_size(request)) <= len(body):
+                return PostedBody()
+            exchange.request_warning = (
+                f"the browser cut this request, and saved {len(body):,} of its {size:,} bytes,"
+                " so messages may be missing from the transcript"
+            )
+            return read_cut_posted(exchange.posted or "", self._messages)
+        return read_posted(exchange.posted, self._messages)
 
     def _read_body(self, entry: dict[str, Any], exchange: Exchange) -> None:
         response = entry.get("response") or {}
@@ -141,6 +164,13 @@ class _HarReader:
                 exchange.ending = "missing"
                 exchange.error = f"the HAR file has no body for this response; {error}"
             return
+        if (part := saved_part(body, (response.get("content") or {}).get("size"))) is not None:
+            body = part
+            if is_success(exchange.status_code):
+                exchange.ending = "missing"
+                exchange.error = (
+                    f"the browser saved only a part of this response, its first {len(body):,} bytes"
+                )
         waited = 0.0
         with suppress(KeyError, TypeError):
             waited = max(entry["timings"]["wait"], 0) / 1000
@@ -174,6 +204,22 @@ def _entries(stream: JsonStream) -> Iterator[Any]:
             else:
                 stream.value()
     stream.close()
+
+
+def _posted_size(request: dict[str, Any]) -> int:
+    """The size of the body that was sent, by the request's own account."""
+    sizes: list[Any] = [request.get("bodySize")]
+    with suppress(KeyError, TypeError, AttributeError):
+        fields = request["headers"]
+        sizes += (each["value"] for each in fields if each["name"].lower() == "content-length")
+    return max((int(size) for size in sizes if _SIZE.fullmatch(str(size))), default=0)
+
+
+def _unshared_size(body: Any, posted: PostedBody) -> int:
+    """About how much memory a posted body takes, besides the messages that requests share."""
+    if isinstance(body, dict) and posted.messages is not None:
+        body = {key: item for key, item in body.items() if key != "messages"}
+    return len(body if isinstance(body, str) else repr(body))
 
 
 def _headers(response: dict[str, Any]) -> dict[str, str]:

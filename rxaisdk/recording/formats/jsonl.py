@@ -146,6 +146,7 @@ class _RecordReader:
             exchange.cut_short = failed.breakage() or True
         elif kind == "end":
             _end(exchange, record)
+            exchange.ended_at = time
         else:
             raise ValueError(f"{kind!r} is not a kind of record")
 
@@ -163,6 +164,7 @@ class _RecordReader:
             ending="broken",
             error="the recording stops in the middle of this response",
             notes=exactly(record.get("chat", {}), dict),
+            posted=body,
         )
         self.exchanges.append(exchange)
         return exchange

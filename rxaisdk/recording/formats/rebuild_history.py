@@ -9,13 +9,21 @@ import attrs
 from ...chat import ChatRequest
 from ...chat.request import Trigger
 from ...protocol import ChatError, TextUIPart, ToolState, ToolUIPart, UIMessage, read_message
-from ...protocol.internal import before_message, dumps, ending_with, read_stored_message
+from ...protocol.internal import (
+    before_message,
+    dumps,
+    ending_with,
+    loads_partial,
+    read_stored_message,
+)
 from ..exchange import Exchange, RecordingError, chunk_type_pattern
 from .source import Budget
 
 _MESSAGE_COST = 1000
 _POINTER_COST = 8
+_QUESTION_KEYS = ("message", "prompt", "question", "query", "input", "text", "content")
 _START = re.compile(chunk_type_pattern("start"))
+_NO_MESSAGE = (ChatError, ValueError, TypeError, RecursionError)
 _WAITING = (ToolState.INPUT_AVAILABLE, ToolState.APPROVAL_REQUESTED)
 
 
@@ -29,6 +37,7 @@ class SharedMessages:
     def read(
         self, chat: str, items: list[Any], read: Callable[[Any], UIMessage]
     ) -> tuple[UIMessage, ...]:
+        """The messages that `items` spell. Each item is replaced by the shared copy of its JSON."""
         self._budget.keep(_POINTER_COST * len(items))
         messages = []
         for index, item in enumerate(items):
@@ -36,6 +45,7 @@ class SharedMessages:
             if known is None or known[0] != item:
                 self._budget.keep(_MESSAGE_COST + len(dumps(item)))
                 known = self._known[chat, index] = item, read(item)
+            items[index] = known[0]
             messages.append(known[1])
         return tuple(messages)
 
@@ -50,6 +60,8 @@ class PostedBody:
     """The last message alone, from an app that keeps the transcript on its server."""
     trigger: Trigger = "submit-message"
     message_id: str | None = None
+    is_cut: bool = False
+    """The file has only the body's start, so any number of messages may follow these."""
 
     @property
     def has_messages(self) -> bool:
@@ -71,7 +83,7 @@ def read_posted(body: Any, shared: SharedMessages) -> PostedBody:
         trigger="regenerate-message" if regenerates else "submit-message",
         message_id=target if isinstance(target, str) else None,
     )
-    last = body.get("message", body.get("prompt"))
+    last = next((body[key] for key in _QUESTION_KEYS if body.get(key) is not None), None)
     try:
         if isinstance(body.get("messages"), list):
             return attrs.evolve(posted, messages=shared.read(posted.chat, body["messages"], _read))
@@ -79,9 +91,35 @@ def read_posted(body: Any, shared: SharedMessages) -> PostedBody:
             return attrs.evolve(posted, message=shared.read(posted.chat, [last], _read)[0])
     except RecordingError:
         raise
-    except (ChatError, ValueError, TypeError, RecursionError):
+    except _NO_MESSAGE:
         return posted  # They are not UI messages.
     return attrs.evolve(posted, message=last) if isinstance(last, str) else posted
+
+
+def read_cut_posted(text: str, shared: SharedMessages) -> PostedBody:
+    """Take what is usable from the start of a body: all but a last part that is not text."""
+    body = loads_partial(text)
+    if isinstance(body, dict) and body:
+        key, value = next(reversed(body.items()))
+        if key == "messages" and isinstance(value, list) and value and not _trim(value[-1]):
+            value.pop()
+        elif key == "message" and isinstance(value, dict) and not _trim(value):
+            del body[key]
+    return attrs.evolve(read_posted(body, shared), is_cut=True)
+
+
+def _trim(message: Any) -> bool:
+    """Drop the part in which a message was cut, unless it is text. Return whether it is usable."""
+    match message:
+        case {"parts": [*_, {"type": "text", "text": str()}]}:
+            pass
+        case {"parts": [_, *_] as parts}:
+            parts.pop()
+    try:
+        _read(message)
+    except _NO_MESSAGE:
+        return False
+    return True
 
 
 def _read(item: Any) -> UIMessage:
@@ -137,7 +175,10 @@ class _ServerTranscript:
             is_replay = _START.search(exchange.body, 0, 4096)
             self._responses = [exchange] if is_replay else [*self._responses, exchange]
             return so_far
-        self._posted = self._after(posted) if posted.messages is None else posted.messages
+        if posted.messages is None:
+            self._posted = self._after(posted)
+        else:
+            self._posted = self._completed(posted.messages) if posted.is_cut else posted.messages
         self._responses = [exchange]
         return self._posted
 
@@ -149,9 +190,16 @@ class _ServerTranscript:
             return before_message(messages, posted.message_id, or_reply=True)
         if last is None and (not self._responses or _waits_for_a_tool(messages)):
             return messages
-        # Add a user message even if its text is unknown, so that two replies do not merge.
-        parts = [TextUIPart(last)] if last else []
-        return (*messages, UIMessage(f"question-{len(messages) + 1}", "user", parts))
+        return _with_question(messages, last)
+
+    def _completed(self, start: tuple[UIMessage, ...]) -> tuple[UIMessage, ...]:
+        """The transcript of a body that was cut after `start`, as far as earlier requests tell."""
+        known = self._with_reply()
+        is_same_branch = all(a.id == b.id for a, b in zip(start, known, strict=False))
+        messages = known if is_same_branch and len(start) <= len(known) else start
+        if _waits_for_a_tool(messages) or (messages and messages[-1].role == "user"):
+            return messages
+        return _with_question(messages, None)
 
     def _with_reply(self) -> tuple[UIMessage, ...]:
         if not self._responses:
@@ -168,6 +216,12 @@ class _ServerTranscript:
             *earlier,
             reply if reply.id else attrs.evolve(reply, id=f"reply-{len(earlier) + 1}"),
         )
+
+
+def _with_question(messages: tuple[UIMessage, ...], text: str | None) -> tuple[UIMessage, ...]:
+    """Add a user message even if its text is unknown, so that two replies do not merge."""
+    parts = [TextUIPart(text)] if text else []
+    return (*messages, UIMessage(f"question-{len(messages) + 1}", "user", parts))
 
 
 def _waits_for_a_tool(messages: tuple[UIMessage, ...]) -> bool:

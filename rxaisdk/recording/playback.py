@@ -39,6 +39,8 @@ class PlaybackStep(NamedTuple):
     event: UIStreamEvent | None = None
     number: int = 0
     """The event's number in its response, from 1."""
+    data: str = ""
+    """The text of the event that was being read."""
 
 
 Describe = Callable[[bool, float], ResponseInfo]
@@ -78,6 +80,8 @@ class Player:
     error: ChatError | None
     """What the response failed with, whether or not the turn went on."""
     is_stopped: bool
+    chunk_count: int
+    """How many events the parser has met, invalid and empty ones included."""
     last_number: int
     """The number of the last event that was read."""
     fatal_number: int | None
@@ -95,7 +99,7 @@ class Player:
         exchange = self._exchanges.popleft()
         self._time = exchange.time
         self._number, self._stop_at = number, exchange.notes.get(STOPPED_AFTER)
-        self._chunk_number, self.last_number, self.fatal_number = 0, 0, None
+        self.chunk_count, self.last_number, self.fatal_number = 0, 0, None
         # A resumed stream's events can be held back, and come out while a later one is read.
         self._resumed: dict[int, tuple[int, UIStreamEvent]] | None = (
             {} if exchange.is_resume else None
@@ -194,10 +198,10 @@ class Player:
         return bool(self._reader.state.is_whole and calls and not any(map(is_answered, calls)))
 
     def _on_chunk(self, number: int, data: str) -> None:
-        self._chunk_number = number
+        self.chunk_count, self._data = number, data
 
     def _on_event(self, event: UIStreamEvent) -> None:
-        self.last_number = self._chunk_number
+        self.last_number = self.chunk_count
         if self._resumed is not None:
             self._resumed[id(event)] = self.last_number, event
         self._read(event)
@@ -208,8 +212,8 @@ class Player:
             self._subscription.dispose()
 
     def _on_end(self, error: ChatError | None) -> None:
-        if error and self._stage is not ReadStage.CLOSED and self._chunk_number > self.last_number:
-            self.fatal_number = self._chunk_number
+        if error and self._stage is not ReadStage.CLOSED and self.chunk_count > self.last_number:
+            self.fatal_number = self.chunk_count
         self._read(Closed(error))
 
     def _read(self, item: Input) -> None:
@@ -218,7 +222,8 @@ class Player:
         for event in reader.new_events:
             held = self._resumed and self._resumed.get(id(event))
             number = held[0] if held else self.last_number
-            self._steps.append(PlaybackStep(self._time, self.turn, reader.snapshot, event, number))
+            step = PlaybackStep(self._time, self.turn, reader.snapshot, event, number, self._data)
+            self._steps.append(step)
         if not reader.new_events:
             self._add_if_changed(before)
 

@@ -108,11 +108,17 @@ def _repeats(exchange: Exchange, before: Exchange) -> bool:
 def _events(
     request: TracedRequest, steps: list[PlaybackStep], player: Player
 ) -> Iterator[TraceEntry]:
-    delivered = {step.number: step.snapshot for step in steps if step.event}
+    exchange, delivered = request.exchange, {step.number: step for step in steps if step.event}
+    is_whole = not (player.error or player.is_stopped or exchange.is_resume)
+    if is_whole and len(delivered) == player.chunk_count:  # There is no need to parse it again.
+        for time, _, snapshot, event, number, data in delivered.values():
+            time = min(time, exchange.reads[-1][0])  # One with no blank line is read at the close.
+            yield TraceEntry("event", request, time, snapshot, number, data, event)
+        return
     snapshot = player.snapshot_at_request
-    for time, number, data, event, problem in _received(request.exchange):
+    for time, number, data, event, problem in _received(exchange):
         if number in delivered and number != player.fatal_number:
-            snapshot, problem = delivered[number], None
+            snapshot, problem = delivered[number].snapshot, None
         else:
             if player.fatal_number and number >= player.fatal_number:
                 snapshot = player.snapshot

@@ -216,7 +216,7 @@ def test_a_page_gets_only_the_events_that_it_shows(notebook):
 def test_requests_show_what_they_sent_and_a_chat_can_be_picked(notebook):
     page = Page(notebook, given("two-chats.jsonl"))
     expect(page.root).to_contain_text("2 chats, ")
-    page.rows.filter(has_text="request 1").click()
+    page.table.press("Home")
     page.expect_title("Request 1")
     expect(page.detail).to_contain_text("Chat: alice-chat")
     expect(page.detail).to_contain_text("Trigger: submit-message")

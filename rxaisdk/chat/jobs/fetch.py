@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 from reactivex import Observable, abc
@@ -27,8 +27,9 @@ from ..body import BodyReader, read_http_error
 from ..request import ChatRequest
 from ..response import ChatResponse
 from ..state.effects import Fetch, RequestSent
-from ..state.reports import Sending
+from ..state.reports import Advanced, Sending
 from ..transport import ChatTransport, Interruption
+from .turn_log import RequestLog, TurnLog
 
 Push = Callable[[Any], None]
 """Puts an event or an `Action` into the chat's scan."""
@@ -37,48 +38,79 @@ ReadResponse = Callable[[BodyReader, ResponseInfo, EndCheck | None], Observable[
 """The pipeline from a body to its events, which `pipeline.py` supplies."""
 
 
-class Fetcher:
-    """The IO of one `Fetch`. A resume continues the `previous` one's clock and count."""
+class FetchProgress(NamedTuple):
+    """What a resume takes over from the request before it."""
 
-    def __init__(self, job: Fetch, previous: Fetcher | None, has_operators: bool) -> None:
-        self._job, self._has_operators = job, has_operators
-        self._asked_at: float | None = (
-            previous._asked_at if previous and job.request.events_received else None
-        )
-        self._chunks_before = previous._unfiltered_chunks() if previous and job.follows_cut else 0
+    asked_at: float | None = None
+    chunks: int = 0
+    """How many the server has sent, counted before the user's operators."""
+
+
+class Fetcher:
+    """The IO of one `Fetch`. A resume continues from the `previous` request's progress."""
+
+    def __init__(
+        self, job: Fetch, previous: FetchProgress, options: ReadOptions, has_operators: bool
+    ) -> None:
+        self._job, self._options, self._has_operators = job, options, has_operators
+        self._asked_at = previous.asked_at if job.request.events_received else None
+        self._chunks_seen = previous.chunks if job.follows_cut else 0
+        # Operators keep state for each response, so ask the server to start again if it can.
+        self._chunks_skipped = 0 if self._options.resume_is_replay else self._chunks_seen
         self._body: BodyReader | None = None
         self._check: EndCheck | None = None
         self._subscription: abc.DisposableBase | None = None
         self._is_dropped = self._is_closing = False
 
     async def run(
-        self, transport: ChatTransport, read: ReadResponse, push: Push
+        self, transport: ChatTransport, read: ReadResponse, push: Push, turn_log: TurnLog
     ) -> Opened | Closed:
         """Push all but the last report, which it returns once the connection is closed."""
         job, loop, pause = self._job, asyncio.get_running_loop(), 0.0
-        is_resume = job.request.is_resume
         if job.pause:
             began = loop.time()
             await job.pause.wait()
             pause = loop.time() - began
-        sent = RequestSent(loop.time(), pause, is_resume)
+        sent = RequestSent(loop.time(), pause, job.request.is_resume)
         self._asked_at = sent.time if self._asked_at is None else self._asked_at
         push(Sending(sent))
+        with turn_log.request(job.request, job.tries) as entry:
+            end = await self._exchange(transport, read, push, entry)
+            entry.error = end.cause if isinstance(end, Closed) else None
+        if self._check and not self._is_dropped and self.progress().chunks > self._chunks_seen:
+            push(Advanced())
+        return end
+
+    async def _exchange(
+        self, transport: ChatTransport, read: ReadResponse, push: Push, entry: RequestLog
+    ) -> Opened | Closed:
+        request = self._request()
+        if entry.headers:
+            request = attrs.evolve(
+                request, extra_headers={**request.extra_headers, **entry.headers}
+            )
+        is_resume = request.is_resume
         try:
-            response = await (transport.reconnect if is_resume else transport.send)(self._request())
+            response = await (transport.reconnect if is_resume else transport.send)(request)
             if response is None and not is_resume:
                 raise TypeError("send() returned None")
             opened = Opened(response.status_code, response.headers) if response else Opened(204)
         except Exception as error:
             return Closed(as_chat_error(error))
+        entry.status_code = opened.status_code
         if response is None:
             return opened
         if not self._is_dropped:  # It is dropped if the transport has swallowed the cancellation.
             push(opened)
         if not (is_success(opened.status_code) or self._is_dropped):
             return Closed(await read_http_error(response))
-        info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=loop.time)
+        clock = asyncio.get_running_loop().time
+        info = ResponseInfo(is_resume=is_resume, asked_at=self._asked_at, clock=clock)
         return Closed(await self._read_body(response, info, read, push))
+
+    def progress(self) -> FetchProgress:
+        chunks = self._chunks_skipped + (self._check.reader.chunks_delivered if self._check else 0)
+        return FetchProgress(self._asked_at, max(chunks, self._chunks_seen))
 
     def expect_close(self) -> None:
         self._is_closing = True
@@ -122,26 +154,13 @@ class Fetcher:
         self._body = self._subscription = None
         return as_chat_error(ended.error) if ended.error else None
 
-    def _options(self) -> ReadOptions:
-        context = self._job.request.context
-        assert context
-        return context.read_options
-
     def _unfiltered_reader(self) -> ResponseReader:
         # It only has to tell how the stream ends. The chat's own reader checks all the rest.
-        options = ReadOptions(
-            require_finish=self._options().require_finish, skips_unknown_calls=True
-        )
+        options = ReadOptions(require_finish=self._options.require_finish, skips_unknown_calls=True)
         return open_reader(Posted(()), options)
-
-    def _unfiltered_chunks(self) -> int:
-        return self._chunks_before + (self._check.reader.chunks_delivered if self._check else 0)
 
     def _request(self) -> ChatRequest:
         request = self._job.request
-        if not (self._has_operators and request.is_resume):
-            return request
-        # Operators need the whole stream, so ask for a replay if the chat would take it for one.
-        if self._options().resume_is_replay:
-            self._chunks_before = 0
-        return attrs.evolve(request, events_received=self._chunks_before)
+        if self._has_operators and request.is_resume:
+            return attrs.evolve(request, events_received=self._chunks_skipped)
+        return request

@@ -12,6 +12,7 @@ from .protocol import *  # noqa: F403
 _pickles.register_moved_classes()
 
 _ON_DEMAND = (
+    "view",
     "transports",
     "recording",
     "blocking",

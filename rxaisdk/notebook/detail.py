@@ -8,9 +8,9 @@ from .._util.text import excerpt, printable
 from ..protocol.internal import is_success
 from ..recording.trace import TraceEntry
 from ..testing import Finding
-from .html import button, quiet, value_block
+from ..view.html import button, quiet, value_block
+from ..view.tree import Element, Node, div
 from .steps import StepRow, Steps
-from .tree import Element, Node, div
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]\s*[\]}]|[\[\]{},:]|[^\s"\[\]{},:]+')
 _ENOUGH = 200_000  # More characters than `value_block` shows before "Show all".

@@ -15,13 +15,14 @@ from ..recording import Recording, RecordingError
 from ..recording.recording import as_recording
 from ..recording.trace import TraceEntry, trace
 from ..testing import check_stream
+from ..view.html import Renderers, quiet
+from ..view.transcript import Transcript
+from ..view.tree import Node, div
 from . import panes
 from .detail import detail, finding_card
-from .html import Renderers, quiet
 from .page import PageWidget
 from .steps import StepRow, Steps, row_at, walk
-from .transcript import Transcript, asset, page
-from .tree import Node, div
+from .transcript import asset, page
 
 _MOST_SAVED_FINDINGS, _MOST_SAVED_CHATS = 100, 10
 

@@ -6,11 +6,11 @@ from html import escape
 
 from .._util.text import excerpt
 from ..testing import Finding
+from ..view.html import quiet
+from ..view.tree import Element, div
 from .detail import problem_of
-from .html import quiet
 from .steps import StepRow, Steps
 from .timeline import COLOURS, GREY
-from .tree import Element, div
 
 LINE_HEIGHT = 24  # In pixels, as in explorer.css.
 _LINES_SENT = 70

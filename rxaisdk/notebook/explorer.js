@@ -81,6 +81,7 @@ function startExplorer({ root, find, ask }) {
   let timer = null;
   let isScrubbing = false;
   let edits = 0; // Changes of the filter that Python has not answered yet.
+  let isGone = false;
   let shownTop = 0;
   let opened = []; // Cards that are open only to show a change.
 
@@ -100,7 +101,7 @@ function startExplorer({ root, find, ask }) {
   function showFilter() {
     const controls = { chat: find("[data-slot=chats] select"), type: find("[data-slot=types] select"), text: search };
     for (const [name, control] of Object.entries(controls)) {
-      if (!edits && control.value !== facts.filter[name]) control.value = facts.filter[name];
+      if (!edits && !isGone && control.value !== facts.filter[name]) control.value = facts.filter[name];
     }
   }
   async function filter(change) {
@@ -110,7 +111,7 @@ function startExplorer({ root, find, ask }) {
     showFilter();
   }
   function togglePlay() {
-    if (timer) return pause();
+    if (timer || isGone) return pause();
     let [clock, then] = [facts.isLast ? 0 : facts.clock, performance.now()];
     play.textContent = "Pause";
     timer = setInterval(() => {
@@ -177,6 +178,10 @@ function startExplorer({ root, find, ask }) {
 
   return {
     onButton: request,
+    onGone() {
+      isGone = true;
+      pause();
+    },
     beforeFrame(frame) {
       if (frame.facts.step !== facts.step) for (const card of opened) card.open = false;
     },

@@ -302,14 +302,51 @@ def test_the_filter_finds_all_text_and_outlives_a_reload(notebook):
 
 
 def saved_copy(notebook):
-    outputs = json.loads(notebook.path.read_text() or "{}")["cells"][0]["outputs"]
+    try:
+        outputs = json.loads(notebook.path.read_text())["cells"][0]["outputs"]
+    except (ValueError, FileNotFoundError):  # The server is writing it.
+        return ""
     return "".join(line for output in outputs for line in output["data"].get("text/html", ()))
 
 
-def test_the_saved_copy_has_the_findings_and_the_end(notebook):
-    Page(notebook).expect_event(12)
-    notebook.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+def test_ctrl_s_saves_a_copy_with_the_findings_and_the_end(notebook):
+    page = Page(notebook)
+    page.expect_event(12)
+    page.root.get_by_role("searchbox").focus()
+    notebook.page.keyboard.press("Control+s")
     copy = eventually(lambda: "Late" in (copy := saved_copy(notebook)) and copy)
     for expected in "error at event 12", "error at event 13", "Send text-start", "Failed:":
         assert expected in copy
     assert "<img" not in copy
+
+
+def test_escape_clears_the_filter_and_then_leaves(notebook):
+    page = Page(notebook)
+    (search := page.root.get_by_role("searchbox")).fill("Late")
+    expect(page.rows).to_have_count(1)
+    search.press("Escape")
+    expect(page.rows.first).to_contain_text("request 1")
+    expect(search).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(notebook.page.locator(".jp-Notebook .jp-Cell").first).to_be_focused()
+
+
+def test_a_link_that_is_not_live_shows_its_address(notebook):
+    page = Page(notebook, "Recording.from_bytes(sse(*reply('[Open](ftp://files.example/a)')))")
+    expect(page.transcript).to_contain_text("ftp://files.example/a")
+    expect(page.transcript.locator("a")).to_have_count(0)
+
+
+def test_it_says_when_the_kernel_is_gone(notebook):
+    page = Page(notebook, "troubled()")
+    (search := page.root.get_by_role("searchbox")).fill("moment")
+    page.root.get_by_label("Speed").select_option("0.25")
+    page.root.get_by_role("button", name="Play").click()
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    try:
+        expect(page.root.get_by_role("alert")).to_contain_text("The kernel has restarted")
+        expect(page.root.get_by_role("button", name="Play")).to_be_disabled()
+        expect(search).to_have_value("moment")
+    finally:
+        notebook.wait_for_kernel()
+        notebook.python("from tests.notebook.test_explorer import *")

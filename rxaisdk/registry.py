@@ -16,6 +16,8 @@ from .blocking import BlockingChat
 from .blocking.loop import shared_loop
 from .chat import ChatController
 
+__all__ = ["ChatLease", "ChatRegistry"]
+
 Id = TypeVar("Id", bound=Hashable)
 Chat = TypeVar("Chat", bound=ChatController | BlockingChat)
 

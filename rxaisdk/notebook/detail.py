@@ -74,6 +74,8 @@ def _request(entry: TraceEntry, more: str | None) -> Iterator[Node]:
 def _event(entry: TraceEntry, more: str | None) -> Iterator[Node]:
     if entry.not_applied:
         yield f'<div class="rxai-card"><b>Not applied:</b> {escape(entry.not_applied)}</div>'
+    if not entry.request.exchange.is_framed:
+        yield quiet("The file is not SSE, so this is the event that was made of it on loading.")
     text = entry.data[: _ENOUGH if more else None]
     is_json = entry.event or entry.payload() is not None
     yield value_block(_indented(text) if is_json and text != "[DONE]" else text, more)

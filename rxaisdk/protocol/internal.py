@@ -47,6 +47,7 @@ from .reduce.calls import (
     put_result,
     settle,
 )
+from .reduce.draft import PART_RULES
 from .reduce.tool_rules import UnknownCallError
 from .response.inputs import Closed, Input, Opened, Posted, ReadOptions, Resumed
 from .response.read import final_snapshot

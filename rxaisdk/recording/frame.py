@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._util.text import well_formed
 from .exchange import Exchange
 from .trace import TraceEntry, trace
 
@@ -28,18 +29,19 @@ def events_frame(exchanges: Sequence[Exchange]) -> "pandas.DataFrame":
 
 def _row(entry: TraceEntry) -> tuple[Any, ...]:
     request, payload = entry.request, entry.payload()
+    # A column of strings cannot hold a lone surrogate, which JSON can spell.
     return (
         entry.time if request.exchange.is_timed else math.nan,
         request.turn,
-        entry.type,
+        well_formed(entry.type),
         _id_of(payload),
         len(entry.data.encode()),
         payload,
-        request.exchange.chat_id,
+        well_formed(request.exchange.chat_id),
         request.number,
         entry.number,
         entry.not_applied is None,
-        entry.not_applied,
+        entry.not_applied and well_formed(entry.not_applied),
         entry.data,
     )
 
@@ -48,5 +50,5 @@ def _id_of(payload: Any) -> Any:
     if isinstance(payload, dict):
         for key in "id", "toolCallId", "approvalId", "sourceId", "messageId":
             if key in payload:
-                return payload[key]
+                return well_formed(id) if isinstance(id := payload[key], str) else id
     return None

@@ -10,8 +10,16 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from ..protocol import ChatError, ChatLimitError, ChatSnapshot, DoneEvent, Limits, UIStreamEvent
-from ..protocol.internal import EventParser, LineSplitter, is_success, loads
+from ..protocol import (
+    ChatError,
+    ChatLimitError,
+    ChatSnapshot,
+    DoneEvent,
+    ErrorEvent,
+    Limits,
+    UIStreamEvent,
+)
+from ..protocol.internal import PART_RULES, EventParser, LineSplitter, is_success, loads
 from .exchange import Exchange
 from .playback import PlaybackStep, Player, players_in_order
 
@@ -115,10 +123,13 @@ def _events(
             time = min(time, exchange.reads[-1][0])  # One with no blank line is read at the close.
             yield TraceEntry("event", request, time, snapshot, number, data, event)
         return
-    snapshot = player.snapshot_at_request
+    snapshot, has_failed = player.snapshot_at_request, False
     for time, number, data, event, problem in _received(exchange):
         if number in delivered and number != player.fatal_number:
             snapshot, problem = delivered[number].snapshot, None
+            if has_failed and type(event) in PART_RULES:
+                problem = "the message ends at the server's `error`"
+            has_failed = has_failed or isinstance(event, ErrorEvent)
         else:
             if player.fatal_number and number >= player.fatal_number:
                 snapshot = player.snapshot

@@ -57,6 +57,12 @@ def test_all_that_follows_a_fatal_event_is_kept(fatal, type, problem):
     assert set(frame.problem[2:]) == {"the response had failed"}
 
 
+def test_parts_after_the_servers_error_are_not_applied():
+    body = sse(START, {"type": "error", "errorText": "Down"}, *text("a"), FINISH)
+    frame = Recording.from_bytes(body).to_dataframe()
+    assert frame.type[frame.applied].tolist() == ["start", "error", "finish"]
+
+
 def test_an_event_past_a_limit_or_a_stop_is_kept():
     chunks = [START, *text("a" * 200), FINISH]
     limited = timed(*((1, [chunk]) for chunk in chunks), notes={"maxEventBytes": 100})
@@ -75,6 +81,17 @@ def test_what_a_resume_repeats_is_listed_but_not_applied():
     assert (frame.request.tolist(), set(frame.turn)) == ([1] * 3 + [2] * 7, {1})
     assert frame[frame.applied].payload.tolist() == chunks
     assert [event.to_json() for event in collect(recording.events())] == chunks
+
+
+def test_the_frame_takes_half_an_emoji():
+    frame = Recording.from_bytes(
+        sse({"type": "data-\ud83d", "id": "\ud83d", "data": 1})
+    ).to_dataframe()
+    assert (frame.type[0], frame.id[0], frame.payload[0]["id"]) == (
+        "data-\ufffd",
+        "\ufffd",
+        "\ud83d",
+    )
 
 
 def test_the_frame_names_each_chat():

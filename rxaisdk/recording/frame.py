@@ -29,7 +29,7 @@ def events_frame(exchanges: Sequence[Exchange]) -> "pandas.DataFrame":
 
 def _row(entry: TraceEntry) -> tuple[Any, ...]:
     request, payload = entry.request, entry.payload()
-    # A column of strings cannot hold a lone surrogate, which JSON can spell.
+    # JSON can spell a lone surrogate, which a column of strings cannot hold.
     return (
         entry.time if request.exchange.is_timed else math.nan,
         request.turn,
@@ -50,5 +50,6 @@ def _id_of(payload: Any) -> Any:
     if isinstance(payload, dict):
         for key in "id", "toolCallId", "approvalId", "sourceId", "messageId":
             if key in payload:
-                return well_formed(id) if isinstance(id := payload[key], str) else id
+                id = payload[key]
+                return well_formed(id) if isinstance(id, str) else id
     return None

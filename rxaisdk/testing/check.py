@@ -131,12 +131,17 @@ def _check_exchange(audit: Audit, exchange: Exchange) -> None:
         return audit.add("error", None, str(breakage), _NO_RESPONSE)
     audit.open(exchange.status_code, exchange.headers)
     _feed(audit, (data for _, data in exchange.reads))
-    if exchange.ending == "missing":  # How the response went on and ended is not known.
-        return audit.add("warning", None, str(breakage), _SAVE_WHOLE.format("response"))
     if exchange.ending == "stopped" and audit.is_judged and not audit.event_count:
         audit.is_judged = False
         return audit.add("warning", None, "the client stopped before any event", "Let it run.")
-    audit.close(breakage, has_left=exchange.ending == "stopped")
+    if exchange.ending == "missing":  # How the response went on and ended is not known.
+        audit.add("warning", None, str(breakage), _SAVE_WHOLE.format("response"))
+    else:
+        audit.close(breakage, has_left=exchange.ending == "stopped")
+    if exchange.was_data_stream:
+        problem = "the response is the AI SDK v4 data stream format (its translation was checked)"
+        fix = "Use toUIMessageStreamResponse(), or a Relay over DataStreamChatTransport."
+        audit.add("error", None, problem, fix)
     if not exchange.is_framed:
         problem = "these are chunks with no SSE around them, so only the chunks were checked"
         audit.add("warning", None, problem, "On the wire, useChat needs `data: ` lines.")

@@ -173,6 +173,7 @@ class ReplayTransport(ChatTransport):
         for time_read, data in exchange.reads:
             await asyncio.sleep(schedule.seconds_until(time_read))
             yield data
+        await asyncio.sleep(schedule.seconds_until(exchange.end_time))
         if error := exchange.breakage():
             raise error
 

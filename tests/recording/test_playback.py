@@ -19,7 +19,7 @@ from rxaisdk import (
     read_message,
 )
 from rxaisdk import operators as ai
-from rxaisdk.recording import Recording, RecordingTransport
+from rxaisdk.recording import Recording, RecordingTransport, ReplayTransport
 from rxaisdk.relay import Relay
 from rxaisdk.testing import ScriptedTransport
 
@@ -28,6 +28,7 @@ from ..support.har import final
 from ..support.streams import (
     ANSWERED,
     ASKING,
+    DATA,
     DONE,
     FINISH,
     START,
@@ -37,6 +38,7 @@ from ..support.streams import (
     collect,
     delta,
     reply,
+    run_in_virtual_time,
     settle,
     sse,
     start,
@@ -220,3 +222,12 @@ async def test_a_recording_behind_a_relay_keeps_its_text_after_a_stop(tmp_path):
             await wire.write(START, *text(*"thinking", kind="reasoning"), *text("So far")[:-1])
     played = final(Recording.load(path))
     assert (played.reply.text, played.last_turn_aborted) == ("So far", True)
+
+
+def test_a_paced_replay_hangs_before_a_cut_for_as_long_as_the_server_did():
+    async def run():
+        transport = ReplayTransport(DATA / "inputs" / "hang-then-cut.jsonl", speed=1)
+        return await ChatController(transport).send_text("Hi")
+
+    snapshot, seconds = run_in_virtual_time(run())
+    assert snapshot.error and seconds > 2

@@ -1,4 +1,4 @@
-"""A URL as it goes out, and the credentials that came with it."""
+"""A URL as it is sent, and the credentials that came with it."""
 
 import base64
 import os

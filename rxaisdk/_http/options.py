@@ -1,4 +1,4 @@
-"""From a transport's options and a request to the headers and the body that go out."""
+"""From a transport's options and a request to the headers and the body that are sent."""
 
 import inspect
 import re

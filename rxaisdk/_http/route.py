@@ -41,7 +41,7 @@ class RawResponse(NamedTuple):
     response: ChatResponse
     set_cookies: Sequence[str]
     added_headers: Mapping[str, str]
-    """What went out on top of the given headers, and may be secret too."""
+    """What was sent in addition to the given headers, and may be secret too."""
 
 
 class RouteTransport(PerLoopTransport[Resource]):
@@ -59,7 +59,10 @@ class RouteTransport(PerLoopTransport[Resource]):
         if resume_url is not None and not callable(resume_url):
             raise TypeError("resume_url must be a function from the ChatRequest to a URL")
         if isinstance(body, Mapping) and (taken := body.keys() & _SET_BY_THE_CHAT):
-            raise ValueError(f"the chat sets {min(taken)!r} in the body; a function can replace it")
+            raise ValueError(
+                f"the chat sets {min(taken)!r} in the body. To change it, pass as `body` a function"
+                " that takes the request and returns the entire body"
+            )
         self._endpoint = Endpoint(url)
         self._headers = headers
         self._body = RequestBody(body)
@@ -205,7 +208,7 @@ async def _unless_a_page(body: AsyncIterable[bytes], redirect: str) -> AsyncGene
             opening = excerpt(data[:1024].decode(errors="replace"))
             raise ChatProtocolError(
                 f"the response is {kind}, not a UI message stream: {opening} ({redirect})",
-                fix="Send the cookie or the header that the route needs to let the request in.",
+                fix="Send the cookie or the header that the route needs for its login.",
             )
         is_first = is_first and not data.strip()
         yield data

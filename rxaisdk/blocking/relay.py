@@ -91,7 +91,7 @@ class BlockingBody:
 
 @attrs.frozen
 class BlockingResponse:
-    """What to answer a client with. Read `body` to its end, or close it."""
+    """The response to send to a client. Read `body` to its end, or close it."""
 
     status_code: int
     headers: dict[str, str] = attrs.field(repr=False)
@@ -101,9 +101,9 @@ class BlockingResponse:
 class BlockingRelay:
     """A `Relay` for Flask, and for Django under WSGI. It takes the same arguments.
 
-    Any number of threads can share one. A plain `on_finish` runs on the thread that reads the body,
-    or on another once that has closed it. Operators and an async `on_finish` run on the shared
-    loop. Inside `with`, connections to the upstream are reused.
+    Any number of threads can share one. A sync `on_finish` runs on the thread that reads the body,
+    or on another thread if the body is already closed. Operators and an async `on_finish` run on
+    the shared event loop. Inside `with`, connections to the upstream are reused.
     """
 
     def __init__(
@@ -127,17 +127,17 @@ class BlockingRelay:
         self._on_finish, self._spare = on_finish, CallerThreadExecutor()
 
     def send(self, request: ChatRequest) -> BlockingResponse:
-        """Post `request` upstream, and return as soon as the response's headers are in."""
+        """Send `request` to the upstream, and return when the response's headers have arrived."""
         response = self._respond(attrs.evolve(request, is_resume=False))
         assert response
         return response
 
     def reconnect(self, request: ChatRequest) -> BlockingResponse | None:
-        """Attach to the chat's running stream. None means that there is none: answer 204."""
+        """Resume the chat's running stream. If there is none, return None: respond with 204."""
         return self._respond(attrs.evolve(request, is_resume=True))
 
     def close(self) -> None:
-        """Wait for the calls of `on_finish` that are due. The process's exit does this too."""
+        """Wait for pending calls of `on_finish`. The process also does this before it exits."""
         _run(self._spare, self._relay.aclose)
 
     def __enter__(self) -> Self:

@@ -36,7 +36,7 @@ def error_response(
     """The response to a request that has brought no stream from the host `server_name`."""
     status, kind, text = 502, "text/plain", "The upstream cannot be reached."
     if isinstance(error, ChatHttpError):
-        text = f"The upstream answered with the status {error.status_code}."
+        text = f"The upstream responded with the status {error.status_code}."
     if isinstance(error, ChatHttpError) and 400 <= error.status_code < 600:
         status = error.status_code
         kind, text = _public_body(error, server_name) or (kind, text)

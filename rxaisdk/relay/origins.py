@@ -17,7 +17,7 @@ class OriginPolicy:
         self._origins: set[Origin] = set()
         for text in origins:
             if (origin := _parse(text.removesuffix("/"))) is None:
-                raise ValueError(f"{text!r} is no origin: write one as https://app.example.com")
+                raise ValueError(f"{text!r} is not an origin such as https://app.example.com")
             self._origins.add(origin)
         self._hosts = {host for _, host, _ in self._origins}
 

@@ -18,9 +18,9 @@ async def serve(
     """Serve `transport` on 127.0.0.1, resumes included, and yield the URL of its chat route.
 
     Args:
-        transport: It answers each request. Its status and its bytes go out as they are.
+        transport: It handles each request. Its status and its bytes are sent unchanged.
         port: By default, any that is free.
-        origins: The pages that may use it beside those on loopback, as "https://app.example.com".
+        origins: Origins to allow besides those on loopback, such as "https://app.example.com".
         max_request_bytes: A larger body is refused with 413.
     """
     from aiohttp import web  # Here, so that a relay in another framework does not pay for it.

@@ -33,12 +33,12 @@ class Relay(TransportWrapper):
 
     Args:
         upstream: The route behind the relay.
-        operators: Each from events to events, applied afresh for each response.
+        operators: Functions from one observable of events to another, applied to each response.
         on_finish: Takes a `RelayFinishDetails` when a stream has ended in any way, with the
-            transcript that the client has. It may be async. The body ends after it, and with an
-            `error` chunk if it raises. If the client has left and the upstream finishes the reply
-            all the same, it is called again with the whole reply.
-        retry: As on a chat, towards the upstream.
+            transcript that the client has. It may be async. The body ends after it returns, or
+            with an `error` chunk if it raises. If the client has left and the upstream still
+            finishes the reply, it is called again with the complete reply.
+        retry: As on a chat, for the requests to the upstream.
         reconnect: As on a chat. The operators and the client see one stream, with no cut.
         forward_headers: The names of the upstream's response headers that the client may see.
         limits: For the upstream's responses.
@@ -62,19 +62,19 @@ class Relay(TransportWrapper):
         self._options, self._cache = UpstreamOptions(retry, reconnect, limits), ResumeCache()
 
     async def send(self, request: ChatRequest) -> ChatResponse:
-        """Post `request` upstream. The response's status, headers and body are for the client."""
+        """Send `request` to the upstream, and return the response to send to the client."""
         response = await self._respond(attrs.evolve(request, is_resume=False), self._on_finish)
         assert response
         return response
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
-        """Attach to the chat's running stream. None means that there is none: answer 204."""
+        """Resume the chat's running stream. If there is none, return None: respond with 204."""
         return await self._respond(attrs.evolve(request, is_resume=True), self._on_finish)
 
     async def aclose(self) -> None:
-        """Wait for the calls of `on_finish` that are due, and close an upstream with no users.
+        """Wait for pending calls of `on_finish`, and close the upstream if nothing else uses it.
 
-        A reply whose client has left gets 5 s to finish, and is then reported as it stands.
+        A reply whose client has left gets 5 s to finish. `on_finish` then gets what has arrived.
         """
         loop = asyncio.get_running_loop()
         ending = {

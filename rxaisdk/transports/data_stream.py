@@ -14,7 +14,7 @@ from .http import HttpChatTransport, HttpOptions
 
 
 class DataStreamChatTransport(TransportWrapper):
-    """For a route of AI SDK 4. It posts that version's messages, and gives today's events.
+    """For a route of AI SDK 4. It translates requests to that format, and responses from it.
 
     Each item of a `2:` line is a transient data event named `item`. The reply's metadata has its
     `annotations` and `usage`. A resume is `GET {url}?chatId={chat id}`.

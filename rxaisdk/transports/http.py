@@ -47,17 +47,17 @@ class HttpChatTransport(RouteTransport[aiohttp.ClientSession]):
     Each function among the options may be sync or async.
 
     Args:
-        url: The route. Its escapes go out as they are.
+        url: The route. Its percent-escapes are sent unchanged.
         headers: A mapping, or a function that returns one for each request.
         body: A mapping to merge into the default body, or a function from the `ChatRequest` to
             the JSON that replaces it.
-        cookies: A mapping, or pairs of names and values. They start a jar, which keeps what the
-            server sets. None keeps no cookie.
+        cookies: A mapping, or pairs of names and values. They start a cookie jar, which also keeps
+            the cookies that the server sets. With None, no cookie is kept.
         resume_url: A function from the `ChatRequest` to the URL of its stream, to
             `(url, headers)`, or to None if there is nothing to resume. Another origin gets
-            only the headers that it returns.
-        ssl: For an own CA or a client certificate.
-        session: Borrowed, and never closed. Its cookies, TLS and proxy settings apply.
+            only the headers that the function returns.
+        ssl: For your own CA or a client certificate.
+        session: Your own session, which is never closed. Its cookie, TLS and proxy settings apply.
         connect_timeout: Seconds to make a connection, or None.
         idle_timeout: Seconds to wait for the server's next byte, or None.
     """

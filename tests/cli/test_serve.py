@@ -176,7 +176,7 @@ async def test_an_origin_can_be_let_in_and_its_turn_is_shown_in_order():
     [
         ([], "give a file"),
         (["missing.jsonl"], "cannot read missing.jsonl"),
-        ([DATA / "recording-v1.jsonl", "--origin", "*"], "is no origin"),
+        ([DATA / "recording-v1.jsonl", "--origin", "*"], "is not an origin"),
         ([DATA / "recording-v1.jsonl", "--port", "70000"], "the port must be"),
         ([DATA / "recording-v1.jsonl", "-H", "a: b"], "are for a route"),
     ],

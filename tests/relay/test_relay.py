@@ -161,7 +161,7 @@ async def test_the_upstreams_error_chunk_passes_without_its_address():
         (
             "text/html",
             b"<p>Apache at inner.test Port 80",
-            b"The upstream answered with the status 429.",
+            b"The upstream responded with the status 429.",
         ),
     ],
 )
@@ -184,7 +184,7 @@ async def test_a_redirect_or_no_connection_is_a_502_that_names_no_address():
         answers = [await relay.send(REQUEST), await relay.send(REQUEST)]
     answers.append(await relay.send(REQUEST))
     assert [(each.status_code, await read(each), list(each.headers)) for each in answers] == [
-        (502, b"The upstream answered with the status 302.", ["content-type"]),
+        (502, b"The upstream responded with the status 302.", ["content-type"]),
         (403, b"No", ["content-type"]),
         (502, b"The upstream cannot be reached.", ["content-type"]),
     ]

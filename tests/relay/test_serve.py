@@ -206,7 +206,7 @@ async def test_an_allowed_page_gets_cors_for_streams_and_errors(origin):
 
 @pytest.mark.parametrize("origin", ["*", "app.example", f"{APP}/chat", "https://*.example"])
 async def test_what_is_no_origin_is_refused(origin):
-    with pytest.raises(ValueError, match="is no origin"):
+    with pytest.raises(ValueError, match="is not an origin"):
         async with serve(Wire(), origins=[origin]):
             pass
 

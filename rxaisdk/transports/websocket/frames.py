@@ -1,4 +1,4 @@
-"""The frames that answer one request on a WebSocket."""
+"""The frames of one response on a WebSocket."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

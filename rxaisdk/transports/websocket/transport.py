@@ -29,22 +29,22 @@ class WebSocketChatTransport(PerLoopTransport[Multiplexer]):
     """Sends each request as a frame on a shared connection, which opens when first needed.
 
     Inside `async with`, the connection stays open. Outside, it closes when no response is left.
-    Each mapping but `cookies` may be a sync or async function that returns one.
+    Each mapping except `cookies` may be a sync or async function that returns one.
 
     Args:
-        url: The socket's address. Its escapes go out as they are.
-        headers: Go inside each frame, as in the reference.
+        url: The socket's address. Its percent-escapes are sent unchanged.
+        headers: Sent inside each frame, as in the reference.
         body: A mapping to merge into each frame's `body`, or a function from the `ChatRequest` to
-            the mapping that replaces it. A `messages` in that replaces the frame's messages.
-        handshake_headers: Go on the request that opens the connection.
-        params: Set in that request's query.
-        cookies: Starts a jar for that request, which keeps what the server sets.
+            the mapping that replaces it. If that has `messages`, they replace the frame's.
+        handshake_headers: The HTTP headers of the request that opens the connection.
+        params: The query parameters of that request.
+        cookies: Starts a cookie jar for that request, which also keeps what the server sets.
         protocols: One subprotocol, or several.
-        ssl: For an own CA or a client certificate.
+        ssl: For your own CA or a client certificate.
         connect_timeout: Seconds to open the connection, or None.
         idle_timeout: Seconds to wait for a request's next frame, or None.
-        heartbeat: Seconds of quiet before a ping, or None; at most half of `idle_timeout`. With
-            no answer in half that time again, the connection counts as lost.
+        heartbeat: Seconds of silence before a ping, or None; at most half of `idle_timeout`. If
+            no pong comes within half of that interval, the connection counts as lost.
         max_frame_bytes: The largest frame to accept.
     """
 

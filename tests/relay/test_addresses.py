@@ -70,4 +70,6 @@ async def test_an_error_page_gives_its_status_once():
     page = response(b"<h1>Bad Gateway</h1>", 502, {"content-type": "text/html"})
     async with RawServer.answering(page) as server:
         snapshot = await ChatController(Relay(HttpChatTransport(server.url))).send_text("Hi")
-    assert str(snapshot.error) == "HTTP 502 Bad Gateway: The upstream responded with the status 502."
+    assert (
+        str(snapshot.error) == "HTTP 502 Bad Gateway: The upstream responded with the status 502."
+    )

@@ -36,8 +36,8 @@ class ChatResponse:
 
         Args:
             chunks: Dicts or events, from a sync or async iterable. If it ends before `finish`,
-                the stream was cut. A sync one runs on the event loop, so it must not block. It is
-                closed with the response.
+                the stream is judged as an SSE body that closes there. A sync one
+                runs on the event loop, so it must not block. It is closed with the response.
             headers: To add to those of the protocol.
         """
         require_chunks(chunks)

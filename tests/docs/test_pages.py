@@ -37,7 +37,9 @@ def test_the_readmes_example_runs_as_a_script():
     done = subprocess.run(
         [sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True
     )
-    assert ("Booked" in done.stdout, done.stderr) == (True, "")
+    # On a busy machine, asyncio's debug mode also says which steps were slow.
+    warnings = re.sub(r"Executing .* seconds\n", "", done.stderr)
+    assert ("Booked" in done.stdout, warnings) == (True, "")
 
 
 @pytest.mark.process

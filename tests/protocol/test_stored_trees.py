@@ -49,6 +49,7 @@ def test_assistant_uis_parts_become_todays():
         (rows(("a", None), ("b", "a"), ("c", None), ("d", "c")), "c d", "a c"),
         (rows(("a", "0000"), ("b", "a"), ("c", "0000"), key="parentMessageId"), "c", "a c"),
         (rows((1, ""), (2, 1), (3, 1), key="parent_id"), "1 3", "1"),
+        (rows((1, float("nan")), (2, 1.0), (3, 1.0)), "1 3", "1"),
         (rows(("a", None), ("b", None)), "a b", "a"),
         (rows(("a", "trace"), ("b", "trace")), "a b", "a"),
         (rows(("a", None), ("b", "a"), ("c", "deleted")), "a b c", "a"),

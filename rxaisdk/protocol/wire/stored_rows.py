@@ -91,5 +91,11 @@ def _named_parent(row: UIMessage) -> str | None:
         if fields and isinstance(fields, Mapping):
             for key in _PARENT_KEYS:
                 if key in fields:
-                    return "" if fields[key] is None else str(fields[key])
+                    return _as_id(fields[key])
     return None
+
+
+def _as_id(given: Any) -> str:
+    if type(given) is float and given.is_integer():  # pandas, for a column of ids with a gap.
+        given = int(given)
+    return "" if given is None else str(given)

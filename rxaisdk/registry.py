@@ -37,7 +37,7 @@ class ChatRegistry(Generic[Id, Chat]):
     Args:
         open_chat: Makes the `ChatController` or `BlockingChat` of an id, with its stored messages.
             It may be async, and `use` then needs `async with`.
-        keep: The seconds for which a chat outlives its last user. It is closed after that, as soon
+        keep: The seconds that a chat stays open after its last use. It is then closed as soon
             as its turn has ended and is saved. One that has queued messages is never closed.
     """
 

@@ -13,11 +13,11 @@ T = TypeVar("T")
 
 @contextmanager
 def in_background(manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
-    """Hold `manager` open on the loop that blocking chats share, and give what it gives.
+    """Enter the async `manager` on the loop that blocking chats share, and yield its value.
 
     Args:
-        manager: Such as `demo_server()`, or a transport that many chats are to share. It is left
-            as after a block that went well, whatever the `with` block raises.
+        manager: Such as `demo_server()`, or a transport that many chats are to share. Its exit
+            is never passed an exception, even if the `with` block raises one.
     """
     refuse_on_loop()
     values: list[T] = []

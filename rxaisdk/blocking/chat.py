@@ -102,8 +102,8 @@ class Background:
     """`chat.background`: the chat's commands, for a thread that must never wait, such as a GUI's.
 
     Each returns at once, and they take effect in the order of the calls. The future has the
-    snapshot once what the command set off has ended and is saved. Cancelling it stops that turn.
-    Misuse is the future's exception, and is logged too.
+    snapshot once the work that the call started has ended and is saved. Cancelling it stops that
+    turn. An error in the call, such as an unknown id, is the future's exception, and is logged too.
     """
 
     def __init__(self, bridge: ControllerBridge) -> None:
@@ -130,22 +130,22 @@ class Background:
     seed_messages = _submits(ChatController.seed_messages)
 
     def idle(self) -> Future[ChatSnapshot]:
-        """The snapshot, once no turn is running or about to. It stops nothing."""
+        """A future of the snapshot, done when no turn is running or about to run."""
         return self._bridge.submit(ChatController.idle)
 
     def close(self) -> Future[ChatSnapshot]:
-        """Stop the turn, finish saving, complete the observables and let go of the transport."""
+        """Stop the turn, finish saving, complete the observables and release the transport."""
         return self._bridge.submit_close()
 
 
 class BlockingChat:
     """One conversation, for code without asyncio. Its parameters are `ChatController`'s.
 
-    Each method returns when what it set off has ended and is saved, and raises misuse in the
-    caller. Those that send give the snapshot, which holds the `error` of a failed turn. Ctrl-C
-    stops the turn. `with` is optional, and keeps the transport open between turns.
+    Each method returns when the work that it started has ended and is saved. A bad argument raises
+    in the caller. The methods that send return the snapshot, which has the `error` of a failed
+    turn. Ctrl-C stops the turn. `with` is optional, and keeps the transport open between turns.
 
-    Plain `on_checkpoint`, `on_finish`, `on_error` and `on_stop` functions run on the thread that
+    Sync `on_checkpoint`, `on_finish`, `on_error` and `on_stop` functions run on the thread that
     waits for the chat. The observables deliver on the shared loop's thread.
     """
 
@@ -165,7 +165,7 @@ class BlockingChat:
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
-        """The approvals that wait for the user."""
+        """The open approvals, which wait for the user's decision."""
         return self._bridge.controller.pending_approvals
 
     @property
@@ -213,7 +213,7 @@ class BlockingChat:
     @overload
     def approve(self, approval: PendingApproval) -> None: ...  # type: ignore[overload-cannot-match]
     def approve(self, approval: PendingApproval) -> ChatSnapshot | None:
-        """Say yes to `approval`. If nothing else is open, wait for the turn to go on and end."""
+        """Say yes to `approval`. If nothing else is open, send it and wait for the turn's end."""
         return self._answer(approval, True, None)
 
     @overload
@@ -229,11 +229,11 @@ class BlockingChat:
         return self._observe(lambda chat: chat.turn(*arguments, **options))
 
     def idle(self) -> ChatSnapshot:
-        """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
+        """Wait until no turn is running or about to run, and return the snapshot."""
         return self._bridge.run(ChatController.idle)
 
     def close(self) -> None:
-        """Stop the turn, finish saving, complete the observables and let go of the transport."""
+        """Stop the turn, finish saving, complete the observables and release the transport."""
         self._bridge.close()
 
     def __enter__(self) -> Self:

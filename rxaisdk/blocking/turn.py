@@ -20,7 +20,7 @@ _NEVER_ENTERED = "a turn sends nothing until it is entered: use `with ... as tur
 
 
 class BlockingTurn:
-    """What the methods of `chat.streaming` return. Nothing goes out until it is entered.
+    """What the methods of `chat.streaming` return. Nothing is sent until it is entered.
 
     `with` starts it, and leaving the block stops it if it is still running.
 
@@ -60,17 +60,17 @@ class BlockingTurn:
 
     @property
     def reply(self) -> UIMessage | None:
-        """The message that this turn writes, or None if nothing of it has come."""
+        """The message that this turn writes, or None if nothing of it has arrived."""
         return self._turn.reply
 
     @property
     def metrics(self) -> TurnMetrics:
-        """The timing of the whole turn so far, less any pauses before a retry or a reconnect."""
+        """The timing of the turn so far, without the pauses before a retry or a reconnect."""
         return self._turn.metrics
 
     @property
     def metadata(self) -> tuple[Any, ...]:
-        """For each response that sent metadata, what it sent: so token counts can be summed."""
+        """The metadata of each response that sent any. Use it to add up token counts."""
         return self._turn.metadata
 
     def wait(self) -> ChatSnapshot:

@@ -41,7 +41,7 @@ class Backoff(Value):
 
 @value
 class Reconnect(Backoff):
-    """Resume a response by itself after a cut, an idle timeout, or a [DONE] with no `finish`.
+    """Resume automatically after a cut, an idle timeout, or a [DONE] with no `finish`.
 
     It tries `attempts` times, after `delay` seconds that double up to `max_delay`. The POST is
     never repeated.
@@ -89,7 +89,7 @@ def is_safe_to_retry(error: ChatError) -> bool:
 
 
 def is_transient(error: ChatError) -> bool:
-    """Whether a resume that fails like this may do better later."""
+    """Whether a resume that fails like this may succeed later."""
     if isinstance(error, ChatHttpError):
         return error.status_code in (408, 425, 429) or error.status_code >= 500
     return isinstance(error, DISCONNECTS)

@@ -75,7 +75,7 @@ class CallbackRunner:
         for call in _user_calls.get():
             if call.runner is self and call.name:
                 raise RuntimeError(
-                    f"{call.name} cannot wait for its own chat, which is waiting for it."
+                    f"{call.name} cannot wait for its own chat: that would deadlock."
                     " To queue a message, use chat.turn(text).subscribe()"
                 )
 

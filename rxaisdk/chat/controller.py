@@ -64,12 +64,12 @@ def random_id() -> str:
 
 
 class ChatController:
-    """One conversation: commands in, observables out.
+    """One conversation with a route. Its methods send, and its observables show what happens.
 
     The methods that send return a `Turn`, and take `extra_body` and `extra_headers` for the
-    request. A failed turn is in its snapshot's `status` and `error`, and is not raised. Misuse
-    raises `ValueError` before anything changes. The plain methods are safe inside a subscriber,
-    and on any thread.
+    request. A failed turn is in its snapshot's `status` and `error`, and is not raised. A bad
+    argument, such as an unknown id, raises `ValueError` before anything changes. The methods that
+    are not awaited, such as `stop`, are safe inside a subscriber and on any thread.
 
     Args:
         transport: What carries the requests, such as `HttpChatTransport(url)`.
@@ -80,19 +80,19 @@ class ChatController:
         on_error: Called with the error of each turn or resume that fails.
         on_stop: Called when the user stops a turn, so that a resumable run can be cancelled.
         on_checkpoint: Called with each of `checkpoints`, one call at a time.
-        operators: Each takes events to events, afresh for each response, before the chat sees them.
+        operators: Rx operators that change each response's events before the chat sees them.
         infer_approval_on_finish: Treat a call that is open at the end as awaiting approval.
         tools: Client tools by name: functions of a call's input.
-        send_automatically_when: Says of a transcript whether to send it again. It may be async.
-        reconnect: Resume by itself after a cut.
+        send_automatically_when: Takes the transcript, and returns whether to send it. May be async.
+        reconnect: Resume automatically after a cut.
         retry: Repeat a POST that the server has surely not acted on.
         resume_is_replay: Whether a resumed stream that opens with `start` begins again.
         require_protocol_header: Refuse a response without the protocol's two headers.
-        require_finish: Take any end without `finish` or `abort` for a cut.
-        merge_metadata: Joins a message's metadata with more. By default a deep merge.
-        timeout: The seconds that a whole turn may take, with its retries and client tools.
+        require_finish: Treat a response that ends without `finish` or `abort` as a cut.
+        merge_metadata: Merges new metadata into a message's. By default a deep merge.
+        timeout: The seconds that a turn may take, including its retries and client tools.
         tracer: An OpenTelemetry tracer. Each turn is a span, and so are its requests and tools.
-        limits: The bounds on what a server can make the chat hold or do.
+        limits: The limits on the size of responses and on the number of automatic requests.
     """
 
     def __init__(
@@ -182,7 +182,7 @@ class ChatController:
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
-        """The approvals that wait for the user."""
+        """The open approvals, which wait for the user's decision."""
         return self.snapshot.pending_approvals
 
     @property
@@ -267,9 +267,10 @@ class ChatController:
         extra_body: Body = None,
         extra_headers: Headers = None,
     ) -> Turn:
-        """Ask again for the last reply, the reply `message_id`, or the one to that user message.
+        """Ask for a new reply in place of the last one, or of the one that `message_id` names.
 
-        What it replaces is kept as an earlier version.
+        `message_id` is the id of a reply, or of the user message before it. What is replaced is
+        kept as an earlier version.
         """
         make = self._later(
             lambda t: commands.Regenerate(message_id, t()), extra_body, extra_headers
@@ -307,7 +308,7 @@ class ChatController:
         extra_body: Body = None,
         extra_headers: Headers = None,
     ) -> Turn:
-        """Record `decisions`, and continue the turn once nothing is open.
+        """Record `decisions`, and send them once no approval or client tool call is open.
 
         `user_text` is appended as a user message. It is only for servers that refuse a transcript
         which ends with the assistant: a stock `ai` route fails on it.
@@ -349,7 +350,7 @@ class ChatController:
         return Observable(subscribe)
 
     async def idle(self) -> ChatSnapshot:
-        """Wait until no turn is running or about to, and give the snapshot. It stops nothing."""
+        """Wait until no turn is running or about to run, and return the snapshot."""
         self._store.callbacks.refuse_deadlock()
         await asyncio.sleep(0)  # A turn that was just made a task begins now.
         return await await_on(self._store.loop, self._store.idle())
@@ -357,7 +358,7 @@ class ChatController:
     # Plain methods
 
     def approve(self, approval: PendingApproval) -> None:
-        """Say yes to `approval`, and continue the turn once nothing is open."""
+        """Say yes to `approval`. The decision is sent once no approval or client call is open."""
         self._respond(ApprovalDecision(approval.approval_id, True))
 
     def deny(self, approval: PendingApproval, reason: str | None = None) -> None:
@@ -379,7 +380,7 @@ class ChatController:
         self._record(ToolOutputErrorEvent(tool_call_id, error_text))
 
     def stop(self) -> None:
-        """End the turn and close its connection. What has arrived stays, and the queue holds."""
+        """End the turn and close its connection. What has arrived stays. The queue pauses."""
         self._store.dispatch(commands.Stop())
 
     def clear_error(self) -> None:
@@ -387,7 +388,7 @@ class ChatController:
         self._store.dispatch(commands.ClearError())
 
     def send_queued(self, id: str | None = None) -> None:
-        """Send the queued message `id`, or the first: now, or during a turn as the next."""
+        """Send the queued message `id`, by default the first. During a turn, it is sent next."""
         self._require_loop("send_queued()", "await chat.send_text(...)")
         self._store.dispatch(commands.SendQueued(id))
 
@@ -410,7 +411,7 @@ class ChatController:
     # Closing
 
     async def aclose(self) -> None:
-        """Stop the turn, finish saving, complete the observables and let go of the transport."""
+        """Stop the turn, finish saving, complete the observables and release the transport."""
         if not self._is_closing:
             self._store.callbacks.refuse_deadlock()
             self._is_closing = True
@@ -454,7 +455,7 @@ class ChatController:
         return lambda turn: make(lambda: options(turn))
 
     def _respond(self, decision: ApprovalDecision) -> None:
-        self._require_loop("answering", "asyncio.run(chat.respond_to_approvals([...]))")
+        self._require_loop("approve() or deny()", "asyncio.run(chat.respond_to_approvals([...]))")
         self._store.dispatch(commands.Respond((decision,), SendOptions(context=copy_context())))
 
     def _record(self, answer: ApprovalDecision | ToolResult) -> None:

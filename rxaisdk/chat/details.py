@@ -14,7 +14,7 @@ _NOT_TIMED = TurnMetrics(None, (), 0.0, {}, requests=0)
 
 @value
 class ApprovalDecision(Value):
-    """The answer to one approval. It carries no input: servers sign that."""
+    """The user's yes or no to one approval. It cannot change the input, which servers sign."""
 
     approval_id: str
     approved: bool = attrs.field(validator=attrs.validators.instance_of(bool))

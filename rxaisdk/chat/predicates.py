@@ -29,7 +29,7 @@ def last_assistant_message_is_complete_with_tool_calls(messages: Sequence[UIMess
 def last_assistant_message_is_complete_with_approval_responses(
     messages: Sequence[UIMessage],
 ) -> bool:
-    """For `send_automatically_when`: the last step has an answered approval, and nothing open."""
+    """For `send_automatically_when`: the last step has a decision, and nothing open."""
     found = False
     for part in _last_step(messages):
         if isinstance(part, ToolUIPart) and not has_result(part):

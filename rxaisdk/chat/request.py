@@ -40,7 +40,7 @@ class RequestContext:
 
 @attrs.frozen(repr=False)
 class ChatRequest:
-    """One request: the whole transcript, and why it is sent."""
+    """One request: the complete transcript, and why it is sent."""
 
     conversation_id: str
     messages: tuple[UIMessage, ...] = attrs.field(default=(), converter=as_messages)
@@ -122,7 +122,7 @@ class ChatRequest:
         """The request with the `stored` transcript before a message that was posted alone.
 
         A regenerate with no message gets the transcript before the reply that it replaces.
-        A request that came with its whole transcript stays as it is.
+        A request that came with its complete transcript stays as it is.
         """
         if not self.lacks_history:
             return self

@@ -45,7 +45,7 @@ class ChatTransport(ABC):
         return None
 
     def on_interrupted(self, request: ChatRequest, interruption: Interruption) -> None:  # noqa: B027
-        """Hear that the turn whose last request was `request` has been stopped, or has failed."""
+        """Called when the turn whose last request was `request` is stopped or fails."""
 
     async def aclose(self) -> None:  # noqa: B027
         """Release connections."""
@@ -73,7 +73,7 @@ class TransportWrapper(ChatTransport):
         """The transport that it wraps."""
 
     async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
-        """Answer a send or, if `request.is_resume`, a resume, for which None means no stream.
+        """Return the response to `request`. For a resume, None means that there is no stream.
 
         `await call_next(request)` asks `inner`, and may be called any number of times. Each
         response that it gives is closed for you, whether you return it, wrap its body or drop it.

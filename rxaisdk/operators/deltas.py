@@ -22,7 +22,7 @@ from .stage import Operator, Stage, operator
 
 
 def text_deltas() -> Operator[UIStreamEvent, str]:
-    """Each new piece of text, for widgets that append. An emoji cut in two comes out whole.
+    """Each new piece of text, for widgets that append. An emoji split in two is rejoined.
 
     --start--delta("He")--delta("llo")--finish--|
     ---------"He"---------"llo"-----------------|

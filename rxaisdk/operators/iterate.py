@@ -12,9 +12,10 @@ T = TypeVar("T")
 
 
 def iterate(observable: Observable[T], *, latest: bool = False) -> "Iteration[T]":
-    """Subscribe now, and yield the values to `async for`. Leaving the loop disposes.
+    """Subscribe now, and yield the values to `async for`. Leaving the loop unsubscribes.
 
-    Values wait for a slow reader. With `latest`, only the newest waits, and the last still comes.
+    Values are buffered for a slow reader. With `latest`, only the newest is, so the reader skips
+    some values but still gets the last.
     """
     return Iteration(observable, latest)
 

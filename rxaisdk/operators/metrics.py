@@ -35,7 +35,7 @@ class TurnMetrics(Value):
     tool_durations: Mapping[str, float]
     """By tool call id: from the end of the input to the final result, or a client tool's run."""
     requests: int = 1
-    """How many went out, retries and reconnects included."""
+    """How many were sent, retries and reconnects included."""
 
 
 def turn_metrics(
@@ -43,7 +43,7 @@ def turn_metrics(
 ) -> Operator[UIStreamEvent, TurnMetrics]:
     """One `TurnMetrics` as each response ends, by the clock of `scheduler` or of the loop.
 
-    On `chat.events`, time counts from the moment that the request went out. On other sources it
+    On `chat.events`, time counts from the moment that the request was sent. On other sources it
     counts from the subscription, and for later responses from their first event.
     """
     return operator(lambda observer, inherited: _Metrics(observer, scheduler or inherited))
@@ -62,7 +62,7 @@ class Stopwatch:
         self._tools = dict(client_tools)
 
     def request(self, time: float, pause: float = 0.0) -> None:
-        """A request has gone out. The `pause` before it is left out of all times."""
+        """A request has been sent. The `pause` before it is left out of all times."""
         self._paused += pause
         time -= self._paused
         self._began = self._began if self._requests else time

@@ -55,13 +55,14 @@ def map_text(
     --delta(fn("a "))--delta(fn("secret "))-------delta(fn("b")),end,finish--|
 
     The last word of a stream that is cut, aborted, fails or runs out of tokens is dropped, since
-    it may be half of one. So a part's last word and its end wait for the event that tells.
+    it may be half of one. So a part's last word and its end are delayed until a later event shows
+    how the stream ended.
 
     Args:
         fn: Takes a word with the boundary that ends it, and returns the text to put there.
         boundary: A regular expression for what ends a word, up to 64 characters long. By default,
             white space, or a Chinese or Japanese comma or stop.
-        reasoning: Whether to change reasoning too. A provider that signs it will refuse it back.
+        reasoning: Whether to change reasoning too. Providers refuse signed reasoning if changed.
     """
     pattern, kinds = re.compile(boundary), _TEXT | _REASONING if reasoning else _TEXT
     return operator(lambda observer, _: _MapText(observer, fn, pattern, kinds))

@@ -50,13 +50,13 @@ def parse_events(
     response: ResponseInfo | None = None,
     on_chunk: Callable[[int, str], None] | None = None,
 ) -> Operator[str, UIStreamEvent]:
-    """The events that SSE lines spell. Bad input ends the stream with a `ChatError`.
+    """Parse SSE lines into events. Bad input ends the stream with a `ChatError`.
 
         --'data: {"type":"start"}'--""------------|
         ----------------------------StartEvent()--|
 
     Args:
-        limits: Passing one is a `ChatLimitError`.
+        limits: Exceeding one is a `ChatLimitError`.
         response: Becomes the `response` of each event.
         on_chunk: Called with each event's number, from 1, and its data, before that is parsed.
     """
@@ -71,7 +71,7 @@ def scan_snapshots(
 ) -> Operator[UIStreamEvent, ChatSnapshot]:
     """A snapshot for each event that changes something, on top of the transcript `messages`.
 
-    The last snapshot is ready, or holds the error that the server sent. A broken stream reaches
+    The last snapshot is ready, or has the error that the server sent. A broken stream reaches
     `on_error`, after every snapshot that came before the break. `merge_metadata` and
     `require_finish` are as for `ChatController`.
 

@@ -26,7 +26,7 @@ def throttle(
     Args:
         seconds: The interval.
         scheduler: Its clock and timers. Without one it runs on the asyncio loop.
-        strict: Hold the last value, and the end, for the interval too: for a rate limit.
+        strict: Delay the last value and the end until the interval is over, for a rate limit.
     """
     if seconds < 0:
         raise ValueError(f"seconds must not be negative, got {seconds}")

@@ -33,7 +33,7 @@ class AsyncObservable(Observable[T]):
 
 
 class Turn(Coroutine[Any, Any, ChatSnapshot]):
-    """What the methods that send return. Nothing goes out until it is awaited or entered.
+    """One turn, as `send_text` returns it. Nothing is sent until it is awaited or entered.
 
     Awaiting it gives the snapshot at the turn's end, once the turn's callbacks are done.
     `async with` starts it, and leaving the block stops it if it is still running.
@@ -77,17 +77,17 @@ class Turn(Coroutine[Any, Any, ChatSnapshot]):
 
     @property
     def reply(self) -> UIMessage | None:
-        """The message that this turn writes, or None if nothing of it has come."""
+        """The message that this turn writes, or None if nothing of it has arrived."""
         return self._tracker.reply()
 
     @property
     def metrics(self) -> TurnMetrics:
-        """The timing of the whole turn so far, less any pauses before a retry or a reconnect."""
+        """The timing of the turn so far, without the pauses before a retry or a reconnect."""
         return self._tracker.metrics()
 
     @property
     def metadata(self) -> tuple[Any, ...]:
-        """For each response that sent metadata, what it sent: so token counts can be summed."""
+        """The metadata of each response that sent any. Use it to add up token counts."""
         return self._tracker.metadata()
 
     def _observe(self, subject: IsolatedSubject[T]) -> AsyncObservable[T]:

@@ -17,7 +17,7 @@ from ..._util.text import excerpt
 
 
 class ChatError(Exception):
-    """The base of all errors. The message is short and holds no credential."""
+    """The base of all errors. The message is short and contains no credential."""
 
     event_number: int | None = None
     """The event at fault, counted from 1 in its response."""
@@ -52,7 +52,7 @@ class ChatProtocolError(ChatError):
 
 
 class ChatHttpError(ChatProtocolError):
-    """The server answered with a `status_code` other than 2xx. `body` has up to 64 KiB of it."""
+    """The response's `status_code` is not 2xx. `body` has up to 64 KiB of its body."""
 
     retry_after = 0.0
     """The seconds that its Retry-After header asked to wait."""
@@ -76,7 +76,7 @@ class ChatConnectionError(ChatError):
 
 
 class AiStreamError(ChatError):
-    """The server reported a failure in an `error` chunk. `error_text` is its whole text."""
+    """The server reported a failure in an `error` chunk. `error_text` is its full text."""
 
     def __init__(self, error_text: str) -> None:
         super().__init__(excerpt(error_text, 300))
@@ -88,7 +88,7 @@ class ChatTimeoutError(ChatError):
 
 
 class ChatLimitError(ChatError):
-    """The input, or the number of automatic requests, passed one of the `Limits`."""
+    """The input, or the number of automatic requests, exceeded one of the `Limits`."""
 
 
 class ChatValueError(ChatError, ValueError):

@@ -237,7 +237,7 @@ class ToolApprovalRequestEvent(EventBase):
 
 @value
 class ToolApprovalResponseEvent(EventBase):
-    """An approval has been answered on the server."""
+    """The server reports the decision on an approval."""
 
     type: ClassVar[str] = "tool-approval-response"
     approval_id: str
@@ -284,7 +284,7 @@ class DataEvent(NamedData, EventBase):
 
 @value
 class AppendPartEvent(EventBase):
-    """A chunk that is a whole part: a source, a file, custom content or a steering message."""
+    """A chunk that is a complete part: a source, a file, custom content or a steering message."""
 
     part: UIPart
 

@@ -5,7 +5,7 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """Passing one of these ends the turn with `ChatLimitError`."""
+    """Exceeding one of these ends the turn with `ChatLimitError`."""
 
     max_event_bytes: int = attrs.field(default=64 * 2**20, validator=attrs.validators.gt(0))
     max_response_bytes: int = attrs.field(default=2**30, validator=attrs.validators.gt(0))

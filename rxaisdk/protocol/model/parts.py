@@ -76,7 +76,7 @@ class ReasoningUIPart(_OpenOnStream):
 
 
 class ToolState(StrEnum):
-    """Where a tool call is in its life."""
+    """The state of a tool call, from its streaming input to its result."""
 
     INPUT_STREAMING = "input-streaming"
     INPUT_AVAILABLE = "input-available"
@@ -89,7 +89,7 @@ class ToolState(StrEnum):
 
 @value
 class ToolApproval(WireValue):
-    """The server's request to confirm a call, and the decision once there is one."""
+    """The server's question whether a call may run, and the decision once there is one."""
 
     id: str
     approved: bool | None = None
@@ -292,7 +292,7 @@ def _as_tuple(parts: Iterable[TextUIPart | FileUIPart]) -> tuple[TextUIPart | Fi
 
 @value
 class SteeringMessageUIPart(WireValue):
-    """A user message that the server took in while it was answering."""
+    """A user message that the server accepted while it was writing the reply."""
 
     type: ClassVar[str] = "steering-message"
     id: str

@@ -14,7 +14,7 @@ from .versions import NO_FORKS, Fork, Forks, forks_of, resolve_position, with_fo
 
 
 class ChatStatus(StrEnum):
-    """Where the chat's turn stands."""
+    """The status of a chat: submitted, streaming, ready or error."""
 
     SUBMITTED = "submitted"
     """A request is out, and no content has come back."""
@@ -25,7 +25,7 @@ class ChatStatus(StrEnum):
 
 @value
 class PendingApproval(Value):
-    """A tool call that waits for a yes or a no."""
+    """An open approval: a tool call that waits for the user's decision."""
 
     approval_id: str
     tool_call_id: str
@@ -79,7 +79,7 @@ class Progress(NamedTuple):
     done: bool = False
     failure: AiStreamError | None = None
     is_unsent: bool = False
-    """This snapshot ends the turn of a message that did not go out."""
+    """This snapshot ends the turn of a message that was not sent."""
     awaits_close: bool = False
     """The status changes when the reader says so, and not at [DONE] or an `error` chunk."""
 
@@ -139,9 +139,9 @@ class ChatSnapshot:
 
     @property
     def reply(self) -> UIMessage | None:
-        """The assistant's answer to the last user message, or None if nothing of it has come.
+        """The reply to the last user message, or None if nothing of it has arrived.
 
-        It is None too in the snapshot that awaiting a queued message gives, if that did not go out.
+        It is also None in the snapshot from awaiting a queued message that was not sent.
         """
         if self._progress.is_unsent:
             return None
@@ -153,7 +153,7 @@ class ChatSnapshot:
 
     @property
     def status(self) -> ChatStatus:
-        """Where the turn stands."""
+        """The chat's status: submitted, streaming, ready or error."""
         return self._head.status
 
     @property
@@ -178,12 +178,12 @@ class ChatSnapshot:
 
     @property
     def queued(self) -> tuple[UIMessage, ...]:
-        """Messages that wait for their turn."""
+        """The messages that wait in the queue to be sent."""
         return self._head.queued
 
     @property
     def pending_approvals(self) -> tuple[PendingApproval, ...]:
-        """The approvals that wait for the user. A user message supersedes those before it."""
+        """The open approvals. Those before the last user message are left out."""
         messages = self.messages
         calls = (call for n in current_places(self) for call in messages[n].tool_calls())
         return tuple(map(pending_approval, filter(is_asking, calls)))
@@ -211,7 +211,7 @@ class ChatSnapshot:
         return (*(b.messages[0] for b in older), *shown, *(b.messages[0] for b in newer))
 
     def version_index(self, position: int) -> int | None:
-        """Which of `versions(position)` shows. It is None at `len(messages)`, where none does."""
+        """The index of the shown version in `versions(position)`, or None at `len(messages)`."""
         position = resolve_position(position, count := message_count(self))
         return len(self._head.forks.get(position, Fork()).older) if position < count else None
 
@@ -324,7 +324,7 @@ def with_progress(snapshot: ChatSnapshot, **fields: Any) -> ChatSnapshot:
 
 
 def unanswered(snapshot: ChatSnapshot) -> ChatSnapshot:
-    """`snapshot` with no `reply`, for the sender of a queued message that did not go out."""
+    """`snapshot` with no `reply`, for the sender of a queued message that was not sent."""
     return assemble(snapshot._head, snapshot._progress._replace(is_unsent=True), snapshot._reply)
 
 

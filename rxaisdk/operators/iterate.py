@@ -31,9 +31,11 @@ class PacedObservable(Observable[T]):
 
 
 def iterate(observable: Observable[T], *, latest: bool = False) -> "Iteration[T]":
-    """Subscribe now, and yield the values to `async for`. Leaving the loop disposes.
+    """Subscribe now, and yield the values to `async for`. Leaving the loop unsubscribes.
 
-    Values wait for a slow reader. With `latest`, only the newest waits, and the last still comes.
+    Values are buffered for a slow reader. With `latest`, only the newest is, so the reader skips
+    some values but still gets the last.
+
     A batch waits for the reader instead, and starts no more chats until it has caught up.
     """
     if isinstance(observable, PacedObservable) and not latest:

@@ -15,12 +15,12 @@ def is_available():
 
 
 @functools.cache
-def install():
-    wanted = (HERE / "package.json").read_text()
-    stamp = HERE / "node_modules" / ".installed"
+def install(folder=HERE):
+    wanted = (folder / "package.json").read_text()
+    stamp = folder / "node_modules" / ".installed"
     if not stamp.exists() or stamp.read_text() != wanted:
         command = [shutil.which("npm"), "install", "--no-package-lock", "--loglevel=error"]
-        subprocess.run(command, cwd=HERE, check=True)
+        subprocess.run(command, cwd=folder, check=True)
         stamp.write_text(wanted)
 
 
@@ -39,7 +39,7 @@ def run(script, given=None):
 @contextmanager
 def serve(script, *arguments):
     """Run a script that prints the port that it listens on, and exits when stdin closes."""
-    install()
+    install((HERE / script).parent)
     command = ["node", HERE / script, *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         yield f"http://127.0.0.1:{int(server.stdout.readline())}"

@@ -16,7 +16,13 @@ from markdown_it.token import Token
 
 def new_parser() -> MarkdownIt:
     """Raw HTML is off, so whatever a model writes stays text."""
-    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    made = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    # A table asks the "blockquote" rules whether a line ends it. Before markdown-it-py 4.3 they
+    # raise IndexError on an empty last line in a quote, so this rule answers for empty lines first.
+    made.block.ruler.before(
+        "table", "empty_line", lambda state, line, *_: state.isEmpty(line), {"alt": ["blockquote"]}
+    )
+    return made
 
 
 parser = new_parser()

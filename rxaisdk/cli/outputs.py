@@ -1,5 +1,6 @@
 """Standard output and error, which can fill up or lose their reader at any write."""
 
+import errno
 import io
 import os
 import sys
@@ -17,9 +18,14 @@ def note(text: str) -> None:
 
 @contextmanager
 def guarded_output() -> Iterator[None]:
-    """Make a failed write end the program. A broken pipe ends it without a message."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold every character.
+    """Write UTF-8 to files and pipes, and make a failed write end the program.
+
+    A broken pipe ends it without a message.
+    """
+    for stream, errors in (sys.stdout, "replace"), (sys.stderr, "backslashreplace"):
+        if isinstance(stream, io.TextIOWrapper):
+            # On Windows a file or a pipe would get a code page, which lacks most characters.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors=errors)
     out, error = (cast(TextIO, _GuardedStream(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(error):
         try:
@@ -49,7 +55,10 @@ class _GuardedStream:
             # printed while the chat closes, does not fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
             # Raise SystemExit, because a chat would log an Exception and keep streaming.
-            if isinstance(error, BrokenPipeError):
+            # Windows reports a pipe that has lost its reader as an invalid argument.
+            if isinstance(error, BrokenPipeError) or (
+                sys.platform == "win32" and error.errno == errno.EINVAL
+            ):
                 raise SystemExit(141) from None
             note(f"rxaisdk: cannot write the output: {error.strerror}")
             raise SystemExit(2) from None

@@ -23,6 +23,24 @@ MAX_HEADER_BYTES = 64 * 1024
 # well below any server's limit. gunicorn's is 2 s by default, and 1 s at the least.
 _REUSE_SECONDS = 0.5
 
+# `os.strerror` calls each of these "Unknown error". Most have two codes: that of Winsock, and that
+# of the overlapped IO which asyncio uses by default.
+_FIRST_WINSOCK_CODE = 10000
+_WINDOWS_REASONS = {
+    code: text
+    for text, codes in [
+        ("Connection refused", [10061, 1225]),
+        ("Connection reset by peer", [10054, 64]),
+        ("Connection aborted", [10053, 1236]),
+        ("Connection timed out", [10060, 121]),
+        ("Network is unreachable", [10051, 1231]),
+        ("No route to host", [10065, 1232]),
+        ("Address already in use", [10048]),
+        ("Permission denied", [10013]),
+    ]
+    for code in codes
+}
+
 
 def new_session(**options: Any) -> aiohttp.ClientSession:
     # There is no limit on the pool, since streams hold their connections for minutes.
@@ -100,6 +118,9 @@ def reason(error: BaseException) -> str:
             return "TLS failed"
         case socket.gaierror():
             return f"its name cannot be resolved ({error.strerror})"
-        case OSError() if found := re.search(r"\[(?:Errno|WinError) (\d+)\]", str(error)):
-            return os.strerror(int(found[1]))  # The first, if several addresses were tried.
+        case OSError() if found := re.search(r"\[(Errno|WinError) (\d+)\]", str(error)):
+            code = int(found[2])  # The first, if several addresses were tried.
+            if found[1] == "WinError" or code >= _FIRST_WINSOCK_CODE:
+                return _WINDOWS_REASONS.get(code, f"Windows error {code}")
+            return os.strerror(code)
     return type(error).__name__

@@ -14,6 +14,7 @@ _pickles.register_moved_classes()
 _ON_DEMAND = (
     "view",
     "transports",
+    "view",
     "recording",
     "blocking",
     "relay",

@@ -1,5 +1,6 @@
 """markdown-it-py before 4.3 raises IndexError on a table in a quote whose last line is empty."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ def test_it_shows_as_a_table(margin, ending):
 @pytest.mark.process
 async def test_it_shows_at_a_terminal():
     async with terminal("replay", CAPTURE) as screen:
-        for wanted in "▌", " a", " 1":
-            await screen.expect(wanted)
+        await screen.expect("\x1b[?25h")  # The cursor shows again at the end.
         assert await screen.process.wait() == 0
-    assert "|" not in screen.text.rpartition(" a")[2]
+    shown = re.sub(r"\x1b\[[?\d;]*\w", "", screen.text)
+    assert re.findall(r"▌ +(\w)", shown)[-2:] == ["a", "1"]

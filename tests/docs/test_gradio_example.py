@@ -50,7 +50,8 @@ def route(server):
     server.route.tell("reset")
     yield server.route
     server.route.tell("release")
-    assert "Traceback" not in server.log()
+    # Gradio can log an exception of its own when a page closes, so look only for our files.
+    assert not re.search(r"gradio_chat\.py|rxaisdk/[\w/]+\.py", log := server.log()), log
 
 
 @pytest.fixture(scope="module")

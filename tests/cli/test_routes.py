@@ -194,7 +194,10 @@ async def test_a_websocket_is_kept_alive_while_the_user_thinks():
 
 async def test_a_cut_reply_is_saved_and_resumed(tmp_path):
     chunks = [start("m"), STEP, *text("Half", " and whole"), FINISH]
-    cut, nothing = head() + chunked(sse(*chunks[:4]), end=False), b"HTTP/1.1 204 No Content\r\n\r\n"
+    cut, nothing = (
+        head() + chunked(sse(*chunks[:4]), end=False),
+        b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n",
+    )
     path = tmp_path / "t.json"
     async with RawServer.answering(cut, response(sse(*chunks)), nothing) as server:
         command = ["chat", server.url, "--transcript", path]

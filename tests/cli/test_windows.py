@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,3 +96,28 @@ async def test_a_failed_connection_names_its_cause(transport, raised, cause, mon
         error = (await ChatController(transport(server.url)).send_text("Hi")).error
     assert isinstance(error, ChatConnectionError)
     assert str(error).endswith(f": {cause}")
+
+
+@pytest.mark.parametrize(
+    ("platform", "keys"), [("linux", "Ctrl-D"), ("win32", "Ctrl-Z and then Enter")]
+)
+def test_the_prompt_names_the_keys_that_end_the_input(platform, keys, monkeypatch, capsys):
+    class Keyboard(io.StringIO):
+        def isatty(self):
+            return True
+
+    # Only the command sees the other platform, since asyncio and rich would call into Windows.
+    system = SimpleNamespace(platform=platform, stdin=Keyboard())
+    monkeypatch.setattr("rxaisdk.cli.commands.chat.sys", system)
+    monkeypatch.setattr(sys, "stdin", system.stdin)
+    assert main(["chat", "http://127.0.0.1:1/never-asked"]) == 0
+    assert f"{keys} leaves." in capsys.readouterr().out
+
+
+def test_a_busy_port_is_named(capture, monkeypatch, capsys):
+    def bind(*_):
+        raise OSError(10048, "Only one usage of each socket address is normally permitted")
+
+    monkeypatch.setattr("socket.socket.bind", bind)
+    assert main(["serve", capture, "--port", "0"]) == 2
+    assert "Address already in use" in capsys.readouterr().err

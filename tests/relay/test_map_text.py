@@ -1,8 +1,11 @@
 """What goes out for a request."""
 
+import asyncio
+
 import pytest
 import reactivex as rx
 from reactivex import operators as ops
+from reactivex.scheduler.eventloop import AsyncIOScheduler
 
 from rxaisdk import ChatController, TextDeltaEvent
 from rxaisdk import operators as ai
@@ -15,7 +18,10 @@ from ..support.streams import FINISH, USER, delta, text
 @pytest.mark.parametrize(
     "before",
     [
-        ops.delay_subscription(0.02),  # RxPY hangs if its timer fires while it is subscribing.
+        # On a thread, its timer could fire while it is subscribing, and RxPY would hang.
+        lambda events: events.pipe(
+            ops.delay_subscription(0.001, AsyncIOScheduler(asyncio.get_running_loop()))
+        ),
         lambda events: rx.timer(0.001).ignore_elements().concat(events),
         ops.map(lambda e: TextDeltaEvent(e.id, e.delta) if e.type == "text-delta" else e),
     ],

@@ -46,7 +46,8 @@ def run(arguments: Namespace) -> int:
     route = _route(arguments, file)
     if message is None and arguments.curl == "-" and sys.stdout.isatty():
         # The curl command has used up stdin, so read what the user types from the terminal.
-        with suppress(OSError), open("/dev/tty") as keyboard:
+        device = "CONIN$" if sys.platform == "win32" else "/dev/tty"
+        with suppress(OSError), open(device) as keyboard:
             os.dup2(keyboard.fileno(), 0)
     is_interactive = message is None and sys.stdin.isatty()
     if message is None and not (is_interactive or arguments.resume):
@@ -92,7 +93,8 @@ def run(arguments: Namespace) -> int:
 def _typed_messages(out: Terminal) -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401  (line editing, where the platform has it)
-    out.line_of(("Ctrl-C stops a reply. Ctrl-D leaves.", "dim"))
+    end_of_input = "Ctrl-Z and then Enter" if sys.platform == "win32" else "Ctrl-D"
+    out.line_of((f"Ctrl-C stops a reply. {end_of_input} leaves.", "dim"))
     while (text := ask("\n> ")) is not None:
         if text.strip():
             yield text

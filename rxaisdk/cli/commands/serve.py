@@ -1,13 +1,13 @@
 """`rxaisdk serve`"""
 
 import asyncio
-import os
 import signal
 from argparse import ArgumentParser, Namespace
 from contextlib import AsyncExitStack, suppress
 
 from ...chat import ChatTransport
 from ...relay import serve
+from ...transports.network import reason
 from ..auditing import AuditingTransport
 from ..files.recordings import add_load_arguments, add_record_arguments, load, recorded
 from ..inputs import UsageError, name_of, speed
@@ -76,8 +76,7 @@ async def _serve(auditing: AuditingTransport, arguments: Namespace, out: Termina
         except ValueError as error:
             raise UsageError(error) from None
         except OSError as error:
-            cause = os.strerror(error.errno or 0)
-            raise UsageError(f"cannot listen on port {arguments.port}: {cause}") from None
+            raise UsageError(f"cannot listen on port {arguments.port}: {reason(error)}") from None
         # Begin the recording only now, so that a busy port leaves no file. It passes entering and
         # leaving on, so it can take the place of the transport that `serve` has entered.
         auditing.inner = recorded(auditing.inner, arguments)

@@ -57,9 +57,7 @@ def _request(entry: TraceEntry, more: str | None) -> Iterator[Node]:
     elif entry.request.trigger:
         yield _fact("Trigger", excerpt(entry.request.trigger))
     if entry.request.is_retry:
-        yield quiet(
-            "It is a retry: the chat's request before it had the same messages, and failed."
-        )
+        yield quiet("It is a retry: the chat's previous request had the same messages, and failed.")
     if exchange.status_code:
         yield _fact("Response", f"HTTP {exchange.status_code}")
     for name, content in (exchange.headers or {}).items():
@@ -75,7 +73,7 @@ def _event(entry: TraceEntry, more: str | None) -> Iterator[Node]:
     if entry.not_applied:
         yield f'<div class="rxai-card"><b>Not applied:</b> {escape(entry.not_applied)}</div>'
     if entry.request.exchange.was_data_stream or not entry.request.exchange.is_framed:
-        yield quiet("The file is not SSE, so this is the event that was made of it on loading.")
+        yield quiet("The file is not SSE, so this event was converted from it on loading.")
     text = entry.data[: _ENOUGH if more else None]
     is_json = entry.event or entry.payload() is not None
     yield value_block(_indented(text) if is_json and text != "[DONE]" else text, more)

@@ -37,7 +37,7 @@ def show(value: ChatSnapshot | UIMessage, *, renderers: Renderers = None) -> Sho
 
     Args:
         value: A snapshot, or one message.
-        renderers: By a tool's name, a function that gives the card for its `ToolUIPart`.
+        renderers: Maps a tool's name to a function that returns the card for a `ToolUIPart`.
     """
     snapshot = ChatSnapshot([value]) if isinstance(value, UIMessage) else value
     return Shown(page(*Transcript(renderers).render_with_queue(snapshot)), value)

@@ -56,8 +56,8 @@ class Explorer(PageWidget):
     def step(self) -> int:
         """The selected step, from 0. Each request, event and end of a response is one.
 
-        Setting it moves the page. A negative number counts from the end. While one chat is picked
-        in the page, only its steps count.
+        Setting it moves the selection. A negative number counts from the end. While one chat is
+        picked in the menu, only its steps count.
         """
         return self._step
 
@@ -74,7 +74,7 @@ class Explorer(PageWidget):
 
     @property
     def snapshot(self) -> ChatSnapshot:
-        """The chat as it stood after the selected step."""
+        """The chat as it was after the selected step."""
         return self._steps.all[self._step].snapshot
 
     def _pick_chat(self, choice: str) -> None:
@@ -247,7 +247,7 @@ def explore(
     Args:
         source: A recording, or the path of any file that `Recording.load` reads.
         renderers: As for `show`.
-        long_gap: A wait of this many seconds within a response is marked.
+        long_gap: A wait of this many seconds or more within a response is marked.
         options: For `Recording.load`, such as `messages`.
     """
     if not long_gap > 0:

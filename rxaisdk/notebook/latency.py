@@ -64,7 +64,8 @@ class _Run:
 def latency(results: Iterable[BatchResult] | Mapping[str, Iterable[BatchResult]]) -> "Figure":
     """The distributions of time to first token, gaps and duration, and the time by tool.
 
-    `results` are those of one batch, or of several by name, which are compared.
+    `results` are the results of one batch. To compare batches, pass a mapping from a name to the
+    results of each.
     """
     from matplotlib.lines import Line2D  # matplotlib takes long to import.
 

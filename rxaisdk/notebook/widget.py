@@ -1,4 +1,4 @@
-"""A whole chat as a widget."""
+"""An interactive chat as a widget."""
 
 import asyncio
 from collections.abc import Sequence

@@ -62,7 +62,7 @@ class Exchange:
     is_timed: bool = False
     """Whether the times of the reads were measured."""
     ending: Literal["closed", "stopped", "broken", "missing"] = "closed"
-    """Closed by the server, stopped by the client, broken, or not wholly in the export."""
+    """Closed by the server, stopped by the client, broken, or incomplete in the file (missing)."""
     error: str | None = None
     """Why it broke, or why its body is missing and how to export it."""
     error_type: type[ChatError] = ChatConnectionError
@@ -82,7 +82,7 @@ class Exchange:
     posted: Any = attrs.field(default=None, repr=False, eq=False)
     """The request's body as the file has it: its JSON, or its text if that is not JSON."""
     request_warning: str | None = None
-    """Says so if the file has only a part of the request, which `request` then may lack too."""
+    """A warning if the file has only part of the request. `request` may then lack messages."""
 
     def __getstate__(self) -> dict[str, Any]:
         return attrs.asdict(self, recurse=False)
@@ -102,7 +102,7 @@ class Exchange:
 
     @property
     def body(self) -> bytes:
-        """The reads, joined."""
+        """The response's complete body: all of `reads`, joined."""
         return b"".join(data for _, data in self.reads)
 
     def breakage(self) -> ChatError | None:

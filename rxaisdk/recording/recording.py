@@ -41,9 +41,9 @@ class Recording:
     ) -> Self:
         """Read a recording, the output of curl, a HAR file or its zip, or a file of chunks.
 
-        `messages` is the transcript that the first response answers, if the file lacks it.
-        `chat` keeps only the chat with that id. `max_bytes` bounds the messages and responses that
-        are held in memory. A file that cannot be read raises `RecordingError`, with the cause.
+        `messages` is the transcript that the first request posted, if the file lacks it.
+        `chat` keeps only the chat with that id. `max_bytes` limits the messages and responses that
+        are kept in memory. A file that cannot be read raises `RecordingError`, with the cause.
         """
         try:
             with open(path, "rb") as file:
@@ -123,9 +123,10 @@ class Recording:
     def events(
         self, *, speed: float | None = None, scheduler: abc.SchedulerBase | None = None
     ) -> Observable[UIStreamEvent]:
-        """Every event: at once, at `speed` times the recorded pace, or on `scheduler`.
+        """Every event: without delay, at `speed` times the recorded pace, or on `scheduler`.
 
-        If the last response is broken, its error follows the events.
+        The recorded chat's `operators` are not applied. If the last response is broken, the
+        observable fails with its error after the last event.
         """
         events = paced_steps(self.exchanges, speed, scheduler).map(lambda step: step.event)
         return cast(Observable[UIStreamEvent], events.filter(lambda event: event is not None))
@@ -138,7 +139,7 @@ class Recording:
         return snapshots.distinct_until_changed(comparer=lambda a, b: not looks_different(a, b))
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row for each event that was received, also those that the chat did not apply.
+        """One row for each event that was received, including those that the chat did not apply.
 
         The columns are `time`, `turn`, `type`, `id`, `size`, `payload`, `chat`, `request`,
         `event`, `applied`, `problem` and `data`.
@@ -151,5 +152,5 @@ def as_recording(source: Recording | str | os.PathLike[str], options: dict[str, 
     if not isinstance(source, Recording):
         return Recording.load(source, **options)
     if options:
-        raise TypeError(f"{', '.join(options)}: options for loading go with a path only")
+        raise TypeError(f"{', '.join(options)}: options for loading need a path, not a Recording")
     return source

@@ -141,7 +141,7 @@ def _why_not_applied(number: int, player: Player) -> str:
     if player.error and number == player.fatal_number:
         return player.error.problem
     if number <= player.last_number:
-        return "it repeats what the chat had"
+        return "it repeats an event that the chat already had"
     return "the chat had been stopped" if player.is_stopped else "the response had failed"
 
 

@@ -1,4 +1,4 @@
-"""The transport that writes a recording, and the one that answers from it."""
+"""The transport that writes a recording, and the one that replays it."""
 
 import asyncio
 import os
@@ -30,8 +30,8 @@ _DIFFERENCES_SHOWN = 5
 class RecordingTransport(TransportWrapper):
     """Passes requests to `inner`, and writes them and their responses to `path` as they happen.
 
-    It stores no URL, no request header and no `extra_body`, since any of them can hold a
-    credential. An existing file is a `FileExistsError`, unless `overwrite` is set.
+    It stores no URL, no request header and no `extra_body`, since any of them can contain a
+    credential. If the file exists, it raises `FileExistsError`, unless `overwrite` is set.
     """
 
     def __init__(
@@ -89,12 +89,14 @@ async def _logged(response: ChatResponse, log: ExchangeLog) -> AsyncGenerator[by
 
 
 class ReplayTransport(ChatTransport):
-    """Answers each request with the next response of `recording`: at once, or at `speed`.
+    """Returns the next response of `recording` for each request, without delay or at `speed`.
 
-    Breaks and HTTP errors happen again. `requests` keeps what was sent, to assert on. With
-    `strict`, a request that differs from the recorded one in more than its ids fails with a
-    `ChatError` that shows where, and chats that shared the recording may come in any order.
-    `ignore` names what else may differ, as for `normalize`: keys, paths or types of part.
+    Recorded cuts and HTTP errors happen again. `requests` lists the requests that it received.
+
+    With `strict`, a request that differs from the recorded one in more than its ids fails with a
+    `ChatError` that shows where. The chat then needs the same `operators` as the recorded one.
+    Chats that were recorded in one file may be replayed in any order. `ignore` names what else may
+    differ, as for `normalize`: keys, paths or types of part.
     """
 
     def __init__(
@@ -180,5 +182,5 @@ class ReplayTransport(ChatTransport):
 
 def _request_of(exchange: Exchange) -> ChatRequest:
     if exchange.request is None or not (exchange.request.messages or exchange.is_resume):
-        raise ValueError("strict=True needs a file that holds the requests: a recording or a HAR")
+        raise ValueError("strict=True needs a file with the requests in it: a recording or a HAR")
     return exchange.request

@@ -31,7 +31,7 @@ class PartChange:
     index: int
     item: PartView
     appended: str | None = None
-    """The new text, if the part's text has only grown. It is raw, so show it as plain text."""
+    """The added text, if the part's text has only grown. It is not escaped: show it as text."""
 
 
 def changes() -> Operator[ChatSnapshot, PartChange]:

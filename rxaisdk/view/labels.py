@@ -8,7 +8,7 @@ from ..protocol import DataEvent, DataUIPart
 
 
 class ProgressReport(NamedTuple):
-    """What a data event says of some work."""
+    """The progress that a data event or a data part reports."""
 
     label: str
     """Plain text, on one line."""
@@ -17,7 +17,7 @@ class ProgressReport(NamedTuple):
 
 
 def progress(event: DataEvent | DataUIPart) -> ProgressReport:
-    """Read data as progress. The protocol gives it no shape, so this tries the usual keys."""
+    """Read data as progress. The protocol has no format for it, so this tries common keys."""
     fields = event.data if isinstance(event.data, dict) else {event.name: event.data}
 
     def number(*names: str) -> float | None:

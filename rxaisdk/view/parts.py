@@ -28,7 +28,7 @@ from ..protocol.internal import (
 
 
 class PartStatus(StrEnum):
-    """Where a part stands. Nothing is streaming or running while the chat is at rest."""
+    """A part's status. No part is streaming or running while the chat is idle."""
 
     STREAMING = "streaming"
     """Text, or a call's input, is arriving."""
@@ -48,7 +48,7 @@ class PartView:
     """One part, as a UI shows it. A change to the message's other parts leaves it equal."""
 
     key: str
-    """It stays the same for the part's life, and no other part has it."""
+    """Unique to the part, and the same for as long as the part exists."""
     message: UIMessage = attrs.field(
         eq=lambda message: (message.id, message.role, message.metadata), hash=False, repr=False
     )
@@ -93,7 +93,7 @@ def current_states(snapshot: ChatSnapshot) -> dict[int, MessageState]:
 
 
 def items(snapshot: ChatSnapshot) -> list[PartView]:
-    """Every part that shows, in order. Step boundaries, custom parts and empty texts do not."""
+    """The visible parts, in order: all but step boundaries, custom parts and empty texts."""
     if type(snapshot) is not ChatSnapshot:
         raise wrong_kind(snapshot, "snapshots")
     states = current_states(snapshot)

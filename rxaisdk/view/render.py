@@ -1,4 +1,4 @@
-"""An item, a message or a snapshot as Markdown or HTML that is safe to hand to a host."""
+"""An item, a message or a snapshot as Markdown or HTML that is safe to pass to a UI toolkit."""
 
 from functools import lru_cache
 from threading import Lock
@@ -60,11 +60,12 @@ def _as_snapshot(value: UIMessage | ChatSnapshot) -> ChatSnapshot:
 
 
 def to_html(value: Showable, *, renderers: Renderers = None) -> str:
-    """`value` as HTML in which text stays text, only http(s) links are live, and nothing loads.
+    """`value` as escaped HTML that loads nothing, and in which only http(s) links are clickable.
 
     Args:
-        value: An item, a message, or a snapshot with its speakers, its ending and its queue.
-        renderers: By a tool's name, a function that gives the card for its `ToolUIPart`.
+        value: An item, a message or a snapshot. A snapshot also shows who wrote each message, how
+            the last turn ended, and the queue.
+        renderers: Maps a tool's name to a function that returns the card for a `ToolUIPart`.
     """
     if not isinstance(value, PartView):
         node = div("rxai", *Transcript(renderers).render_with_queue(_as_snapshot(value)))
@@ -82,8 +83,8 @@ def to_markdown(value: Showable, *, renderers: Renderers = None) -> str:
     """`value` as Markdown with no raw HTML, no remote image, and only http(s) links.
 
     Args:
-        value: An item, a message, or a snapshot with its speakers, its ending and its queue.
-        renderers: As for `to_html`. A card that is not a `str` gives way to the default one.
+        value: As for `to_html`.
+        renderers: As for `to_html`. If one does not return a `str`, the default card is shown.
     """
     if isinstance(value, PartView):
         blocks = [*_item_blocks(value, renderers), _ending_markdown(_cut_mark(value))]

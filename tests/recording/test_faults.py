@@ -189,5 +189,5 @@ async def test_strict_replay_serves_chats_in_any_order(path):
 
 
 def test_strict_replay_needs_requests_to_compare_with():
-    with pytest.raises(ValueError, match="holds the requests"):
+    with pytest.raises(ValueError, match="with the requests in it"):
         ReplayTransport(Recording.from_bytes(sse(*reply("a"))), strict=True)

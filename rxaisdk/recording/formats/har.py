@@ -62,7 +62,7 @@ def read_har(source: Source, open_attachment: OpenAttachment) -> Loaded:
         entries = list(reader.entries())
     best = max((entry.evidence for entry in entries), default=_Evidence.NONE)
     if not best:
-        raise RecordingError(f"none of the {reader.count} requests in this HAR file is a chat's")
+        raise RecordingError(f"none of the {reader.count} requests in this HAR file is from a chat")
     routes = {entry.route for entry in entries if entry.evidence == best}
     entries = sorted((e for e in entries if e.route in routes), key=lambda e: e.exchange.time)
     began = entries[0].exchange.time

@@ -1,4 +1,4 @@
-"""The stored format: JSON Lines under a versioned header. docs/recording.md specifies it."""
+"""The stored format: JSON Lines under a versioned header. See docs/reference/recording.md."""
 
 import base64
 import json
@@ -180,7 +180,7 @@ def _check_header(header: Any) -> None:
 
 def _end(exchange: Exchange, record: dict[str, Any]) -> None:
     if record["how"] not in ("closed", "stopped", "broken"):
-        raise ValueError(f"{record['how']!r} is not a way to end")
+        raise ValueError(f"{record['how']!r} is not closed, stopped or broken")
     exchange.ending, exchange.error = record["how"], exactly(record.get("error") or "", str) or None
     exchange.error_type = ERROR_TYPES.get(record.get("errorType", ""), ChatConnectionError)
     exchange.error_status = exactly(record.get("errorStatus", 0), int)

@@ -73,14 +73,6 @@ def use_chat(request):
     return chats.use(id)
 
 
-def status_of(snapshot):
-    if snapshot.is_streaming:
-        return "Working…"
-    if snapshot.error:
-        return f"Failed: {snapshot.error}"
-    return "Stopped." if snapshot.last_turn_aborted else "Unfinished." * snapshot.can_retry
-
-
 def bubble(item):
     role = "user" if item.message.role == "user" else "assistant"
     metadata = {"title": "Tool"} if isinstance(item.part, ToolUIPart) else {}
@@ -88,7 +80,7 @@ def bubble(item):
 
 
 def draw(snapshot, progress):
-    lines = [status_of(snapshot), *(f"Queued: {each.text}" for each in snapshot.queued)]
+    lines = [view.status_text(snapshot), *(f"Queued: {each.text}" for each in snapshot.queued)]
     if asked := next(iter(snapshot.pending_approvals), None):
         lines.insert(0, f"{asked.reason or ''} Run {asked.tool_name} with {asked.input}?".strip())
     elif progress and snapshot.is_streaming:

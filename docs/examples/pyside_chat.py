@@ -21,14 +21,6 @@ QTextBrowser { border: none; background: transparent; }
 """
 
 
-def status_of(snapshot):
-    if snapshot.is_streaming:
-        return "Working…"
-    if snapshot.error:
-        return f"Failed: {snapshot.error}"
-    return "Stopped." if snapshot.last_turn_aborted else "Unfinished." * snapshot.can_retry
-
-
 def label():
     """A label in plain text. By default, Qt would take a server's words for HTML."""
     made = QtWidgets.QLabel(textFormat=QtCore.Qt.PlainText, wordWrap=True, maximumHeight=100)
@@ -132,7 +124,7 @@ class ChatWindow(QtWidgets.QWidget):
         self.scroll_end = end
 
     def show_state(self, snapshot):
-        self.status.setText(status_of(snapshot))
+        self.status.setText(view.status_text(snapshot))
         self.queue.setText("\n".join(f"Queued: {each.text}" for each in snapshot.queued))
         self.stop.setEnabled(snapshot.is_streaming)
         self.retry.setEnabled(snapshot.can_retry)

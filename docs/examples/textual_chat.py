@@ -18,14 +18,6 @@ from rxaisdk.transports import HttpChatTransport
 DOUBLE_CLICK = 0.5  # In seconds.
 
 
-def status_of(snapshot):
-    if snapshot.is_streaming:
-        return "Working…"
-    if snapshot.error:
-        return f"Failed: {snapshot.error}"
-    return "Stopped." if snapshot.last_turn_aborted else "Unfinished." * snapshot.can_retry
-
-
 def plain(text):
     """Textual passes control characters on to the terminal, so take them out."""
     return "".join(char if char.isprintable() else " " for char in text)
@@ -106,7 +98,7 @@ class ChatApp(App):
         fraction = report and report.fraction
         self.bar.update(progress=fraction or 0, total=None if fraction is None else 1)
         self.bar.display = bool(report)
-        self.status.update(plain(report.label if report else status_of(snapshot)))
+        self.status.update(plain(report.label if report else view.status_text(snapshot)))
         self.queue.update("\n".join(f"Queued: {plain(each.text)}" for each in snapshot.queued))
         self.refresh_bindings()
 

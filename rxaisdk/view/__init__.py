@@ -2,7 +2,7 @@
 
 from .diff import ChangeKind, PartChange, changes
 from .html import Renderer
-from .labels import ProgressReport, progress
+from .labels import ProgressReport, progress, status_text
 from .parts import PartStatus, PartView, items
 from .render import to_html, to_markdown
 
@@ -16,6 +16,7 @@ __all__ = [
     "changes",
     "items",
     "progress",
+    "status_text",
     "to_html",
     "to_markdown",
 ]

@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from .._util.text import excerpt
-from ..protocol import DataEvent, DataUIPart
+from ..protocol import ChatSnapshot, DataEvent, DataUIPart
 
 
 class ProgressReport(NamedTuple):
@@ -38,6 +38,17 @@ def progress(event: DataEvent | DataUIPart) -> ProgressReport:
     if fraction is None:
         return ProgressReport(excerpt(f"{event.name}: {label or brief(event.data)}", 120), None)
     return ProgressReport(excerpt(label or event.name), min(max(fraction, 0), 1))
+
+
+def status_text(snapshot: ChatSnapshot) -> str:
+    """Where the turn stands, as one line of plain text. It is empty if nothing is amiss."""
+    if snapshot.is_streaming:
+        return "Working…"
+    if snapshot.error:
+        return f"Failed: {excerpt(str(snapshot.error), 400)}"
+    if snapshot.last_turn_aborted:
+        return "Stopped."
+    return "Unfinished." if snapshot.can_retry else ""
 
 
 def brief(data: Any, length: int = 120) -> str:

@@ -9,6 +9,7 @@ import reactivex as rx
 
 from rxaisdk import (
     ChatController,
+    ChatError,
     ChatSnapshot,
     DataUIPart,
     FileUIPart,
@@ -22,6 +23,7 @@ from ..support.generate import valid_turn
 from ..support.streams import (
     FINISH,
     STEP,
+    USER,
     Wire,
     ask,
     call,
@@ -225,3 +227,17 @@ def test_read_bytes_decodes_a_data_url(url):
 def test_read_bytes_refuses_any_other(url):
     with pytest.raises(ValueError, match="data URL"):
         FileUIPart(url, "a/b").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"status": "submitted"}, "Working…"),
+        ({"error": ChatError("No\nluck")}, "Failed: No luck"),
+        ({"last_turn_aborted": True}, "Stopped."),
+        ({"messages": [USER]}, "Unfinished."),
+        ({}, ""),
+    ],
+)
+def test_the_status_in_words(fields, expected):
+    assert view.status_text(ChatSnapshot(**fields)) == expected

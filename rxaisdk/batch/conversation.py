@@ -1,4 +1,4 @@
-"""Seeing one prompt through an ordinary chat."""
+"""Running one prompt in an ordinary chat."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -129,7 +129,7 @@ class Conversation:
             self._note_calls(self._metrics[first:])
 
     async def _run_turn(self, turn: Turn) -> None:
-        """Run `turn`, and raise unless it has ended well."""
+        """Run `turn`, and raise unless it succeeds."""
         try:
             await turn
         finally:

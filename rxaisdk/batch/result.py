@@ -1,4 +1,4 @@
-"""What came of one prompt."""
+"""The outcome of one prompt."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import median
@@ -15,22 +15,22 @@ from .usage import total_usage
 
 @attrs.frozen(repr=False, slots=False)
 class BatchResult:
-    """One prompt's chat, as it ended. It pickles."""
+    """The outcome of one prompt: its chat as it ended, and its times. It can be pickled."""
 
     index: int
     """The prompt's index among the prompts, from 0."""
     prompt: Prompt
     snapshot: ChatSnapshot
     error: ChatError | None
-    """Why the prompt failed. If the turn did not fail by itself, `snapshot` knows nothing of it."""
+    """Why the prompt failed. It can be set when `snapshot.error` is not, as after an abort."""
     metrics: TurnMetrics
-    """Of all its turns together, less the waits for a slot, for a retry and for `approve`."""
+    """The times of all its turns, without the waits for a slot, a retry or `approve`."""
     metadata: tuple[Any, ...]
-    """For each response that sent metadata, what it sent."""
+    """The metadata of each response that sent any."""
     tools: tuple[tuple[str, float | None], ...]
     """For each call, the tool's name and its seconds, or None if it did not run."""
     deltas: int
-    """How many deltas of text or reasoning came. A delta may hold many tokens: see `usage`."""
+    """How many deltas of text or reasoning arrived. One may contain many tokens: see `usage`."""
     fields: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     """The keys that came with the prompt. They are not sent."""
     retries: int | None = None
@@ -38,13 +38,13 @@ class BatchResult:
     started: float | None = None
     """Seconds from the start of the batch to the start of this chat."""
     waited: float | None = None
-    """How many seconds late it started: by `rate`, or else for want of a free slot."""
+    """Seconds that it started behind `rate` or, with no `rate`, that it waited for a slot."""
     lag: float | None = None
     """The longest that this process was too busy to read while the chat ran, if it was measured."""
     median_gap: float | None = attrs.field()
-    """Seconds between two deltas of one response."""
+    """The median time between two deltas of one response, in seconds."""
     longest_gap: float | None = attrs.field()
-    """The longest of those."""
+    """The longest time between two deltas of one response, in seconds."""
 
     @median_gap.default
     def _median_gap(self) -> float | None:
@@ -56,7 +56,7 @@ class BatchResult:
 
     @property
     def reply(self) -> UIMessage | None:
-        """The reply to the last message that was sent. After a failure, what had come of it."""
+        """The reply to the last message that was sent. After a failure, it may be partial."""
         return self.snapshot.reply if self.metrics.requests else None
 
     @property

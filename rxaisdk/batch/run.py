@@ -23,7 +23,7 @@ DEFAULT_CONCURRENCY = DEFAULT_SIZE
 class Batch(PacedObservable[BatchResult]):
     """What `run_batch` returns: a cold observable of results that also works in `async for`.
 
-    In `async for` and in `iterate`, the reader's pace holds the batch back.
+    In `async for` and in `iterate`, the batch waits for a slow loop before it starts more chats.
     """
 
 
@@ -67,15 +67,15 @@ def run_batch(
     batch fails.
 
     Args:
-        transport: The route, which all the chats share.
+        transport: The transport that all the chats share.
         prompts: Each is a text, a message, a list of those for a conversation, or a mapping with
             one of those as `prompt`. The next is read only when there is a slot for it.
-        concurrency: How many chats run at once. By default 8, or with `rate` any number.
+        concurrency: How many chats run at once. The default is 8, or no limit with `rate`.
         rate: How many chats start each second, however long the earlier ones take.
         timeout: The seconds that a prompt may take, with all its turns, retries and approvals.
         approve: Decides a `PendingApproval` with True, False or an `ApprovalDecision`. It may be
-            async. Without it, a chat ends at its open approval, which is no failure.
-        options: For each `ChatController`. `retry` is on, unless it is given as None.
+            async. Without it, a chat ends at its open approval, which is not a failure.
+        options: Passed to each `ChatController`. `retry` is on, unless you pass None.
     """
     # These can be iterated too, but give letters, keys or the names of columns.
     is_one_thing = isinstance(prompts, (str, bytes, Mapping)) or hasattr(prompts, "columns")

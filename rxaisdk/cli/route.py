@@ -220,7 +220,7 @@ def _copied(arguments: Namespace) -> CopiedRequest:
         if copied.skips_verifying and not arguments.cacert:
             raise ValueError("its option --insecure cannot be honoured; give --cacert FILE")
         if not (copied.body.get("messages") or copied.body.get("message")):
-            raise ValueError("its body has no `messages` or `message`, so a message has no place")
+            raise ValueError("its body has no `messages` or `message`, so no message can be sent")
     except ValueError as error:
         raise UsageError(f"cannot use {name_of(arguments.curl)}: {error}") from None
     return copied
@@ -252,4 +252,4 @@ def _ssl_context(path: str) -> "SSLContext":
         try:
             return ssl.create_default_context(cafile=path)
         except ssl.SSLError:
-            raise UsageError(f"{path} holds no certificate in PEM form") from None
+            raise UsageError(f"{path} contains no certificate in PEM form") from None

@@ -19,8 +19,8 @@ class AsgiTransport(RouteTransport[AppServer]):
     """Calls `app` as uvicorn would for a request to `path`.
 
     Inside `async with`, the app's lifespan runs, and leaving waits for its background tasks.
-    An exception in the app is logged, and ends the turn with an error whose `__cause__` it is.
-    One that comes after the response is raised on leaving, as is a failed shutdown.
+    An exception in the app is logged, and becomes the `__cause__` of the turn's error. An exception
+    after the response, or a failed shutdown, is raised on leaving `async with`.
 
     Args:
         app: The ASGI app.

@@ -72,7 +72,7 @@ class AppCall:
         await asyncio.sleep(0)
 
     async def ask(self, message: Message) -> Message | None:
-        """The app's answer, or None if it has returned."""
+        """The app's response, or None if it has returned."""
         self._to_app.put_nowait(message)
         return await self.next()
 
@@ -159,7 +159,7 @@ class AppServer:
             if tasks and (await asyncio.wait(tasks, timeout=self._shutdown_timeout))[1]:
                 waited = f"{self._shutdown_timeout} s (shutdown_timeout)"
                 self._fail(
-                    ChatError(f"the app was still at work after {waited}, and was cancelled")
+                    ChatError(f"the app was still running after {waited}, and was cancelled")
                 )
         finally:
             await _cancel(tasks)

@@ -48,9 +48,7 @@ _REFUSED = {
     405: "Check the URL: this one takes no POST.",
     429: "The route is limiting requests: wait, and try again.",
 }
-_REFUSED_BODY = (
-    "The route may want fields of its own in the body, UUIDs, or the last message alone."
-)
+_REFUSED_BODY = "The route may want fields of its own in the body, UUIDs, or only the last message."
 
 
 class Audit:
@@ -87,7 +85,7 @@ class Audit:
             return
         if len(self.findings) == _MOST_FINDINGS:
             self.is_over, problem = True, f"the check stops after {_MOST_FINDINGS:,} findings"
-            finding = Finding("error", event, problem, "Mend those first.", self._response)
+            finding = Finding("error", event, problem, "Fix those first.", self._response)
         self.findings.append(finding)
 
     def open(self, status_code: int | None, headers: Mapping[str, str] | None) -> None:

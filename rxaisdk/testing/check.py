@@ -34,9 +34,9 @@ def check_stream(
 
     Args:
         source: A body's bytes, whole or in pieces; its chunks as dicts or events; or a recording.
-        messages: The transcript that was posted, which a continuation builds on.
+        messages: The transcript that was posted, if the response continues an earlier reply.
         headers: The response's headers, to check them too.
-        status_code: Its status, likewise.
+        status_code: The response's status, to check it too.
     """
     history = as_messages(messages)
     if not isinstance(source, Recording):
@@ -68,7 +68,7 @@ async def check_transport(
     """Make one request, and check the response and its timing.
 
     Args:
-        transport: The route.
+        transport: The transport to the route.
         messages: The transcript to post, or the text of one user message.
         extra_body: Fields to add to the request's body.
         id: The chat's id. By default a new one.
@@ -160,7 +160,7 @@ def _report(audits: list[Audit], response_count: int = 1) -> CheckReport:
     count = sum(audit.event_count for audit in audits)
     if not count and all(finding.severity != "error" for finding in findings):
         problem = "the file has no response with events in it, so nothing was checked"
-        findings.append(Finding("error", None, problem, "Save or export a whole response."))
+        findings.append(Finding("error", None, problem, "Save or export a complete response."))
     is_judged = any(audit.is_judged for audit in audits) and not any(
         not audit.is_judged and any(f.severity == "error" for f in audit.findings)
         for audit in audits

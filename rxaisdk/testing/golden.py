@@ -40,7 +40,7 @@ def normalize(message: UIMessage | Iterable[UIMessage], *, ignore: Iterable[str]
             ("metadata.usage"), or the parts of a type ("reasoning", "data-progress").
     """
     if message is None:
-        raise TypeError("there is no message to normalize: the turn has brought no reply")
+        raise TypeError("there is no message to normalize: the turn has no reply")
     is_one = isinstance(message, (UIMessage, Mapping))
     given: Any = [message] if is_one else message
     wire = json_without(as_messages(given), ignored_names(ignore))

@@ -11,7 +11,7 @@ Severity = Literal["error", "warning"]
 
 @value
 class Finding(Value):
-    """An error is what `useChat` rejects. A warning is accepted, but likely a mistake."""
+    """A problem in a stream: an error, which `useChat` rejects, or a warning, which it accepts."""
 
     severity: Severity
     event: int | None
@@ -28,7 +28,7 @@ class Finding(Value):
 
 @attrs.frozen(repr=False)
 class CheckReport:
-    """True when there is no error, so a test can `assert check_stream(...)`."""
+    """The findings of a check. It is true if there is no error, so a test can `assert` it."""
 
     findings: tuple[Finding, ...]
     event_count: int

@@ -1,4 +1,4 @@
-"""A transport that answers from a script."""
+"""A transport whose responses come from a script."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
@@ -16,11 +16,12 @@ Script = Iterable[ScriptedTurn] | Callable[[ChatRequest], ScriptedTurn | Awaitab
 
 
 class ScriptedTransport(ChatTransport):
-    """Answers each request with the next of `turns`, or with what `turns(request)` gives.
+    """Responds to each request with the next entry of `turns`, or with `turns(request)`.
 
-    A turn is a sync or async iterable of events, chunks as dicts, or raw bytes. An exception in
-    it breaks the connection there. [DONE] is added, unless the turn ends with it or with bytes.
-    `resumes` scripts `reconnect` in the same way; None there means nothing to resume.
+    Each entry is one response: a `ChatResponse`, or a sync or async iterable of events, chunks as
+    dicts, or raw bytes. An exception in the iterable breaks the connection there. [DONE] is added,
+    unless the iterable ends with it or with bytes. `resumes` scripts `reconnect` in the same way,
+    and None there means that there is nothing to resume.
     """
 
     def __init__(self, turns: Script, *, resumes: Script = lambda request: None) -> None:
@@ -33,7 +34,7 @@ class ScriptedTransport(ChatTransport):
     async def send(self, request: ChatRequest) -> ChatResponse:
         response = await _answer(self._turns, request, self.requests)
         if response is None:
-            raise ChatError(f"the script has no turn for request {len(self.requests)}")
+            raise ChatError(f"the script has no response for request {len(self.requests)}")
         return response
 
     async def reconnect(self, request: ChatRequest) -> ChatResponse | None:
@@ -49,7 +50,7 @@ async def _answer(script: Any, request: ChatRequest, log: list[ChatRequest]) -> 
     if turn is None or isinstance(turn, ChatResponse):
         return turn
     if isinstance(turn, Mapping):
-        raise ChatError("a turn must be a list of events: ScriptedTransport([[event, ...]])")
+        raise ChatError("a response must be a list of events: ScriptedTransport([[event, ...]])")
     return ChatResponse.from_chunks(_play([turn] if isinstance(turn, bytes) else turn))
 
 

@@ -200,7 +200,7 @@ async def test_keys_are_carried_through_and_those_that_clash_are_renamed(batch, 
     assert (status, line["index"], line["prompt"], line["text"]) == (0, 0, history, "Re: b")
     carried = [line[key] for key in ("id", "input_text", "input_input_index", "input_index")]
     assert carried == [2**70, "\ud83d", "x", [1.0]]
-    assert "`text` is carried through as `input_text`" in notes
+    assert "`text` is saved as `input_text`" in notes
     assert [m.text for m in load_messages(line)] == ["Be brief", "a", "Re: a", "b", "Re: b"]
     assert ((await batch(jsonl(entry)))[0], len(route.bodies)) == (0, 2)
     assert "would not reach" in (await batch(jsonl(entry), "--last-message"))[2]
@@ -238,7 +238,7 @@ async def test_a_second_run_asks_only_what_is_failed_or_new_and_leaves_a_line_fo
     status, printed, _ = await batch("a\nfail\na\nnew\n")
     assert (status, route.prompts) == (0, ["fail", "new"])
     assert [line["text"] for line in lines_of(out)] == ["Re: a", "Re: fail", "Re: a", "Re: new"]
-    assert "4 prompts: 4 good (2 from earlier runs), 0 failed" in printed
+    assert "4 prompts: 4 succeeded (2 from earlier runs), 0 failed" in printed
     assert sys.platform == "win32" or stat.S_IMODE(out.stat().st_mode) == 0o600
 
 
@@ -258,7 +258,7 @@ async def test_a_file_that_ends_at_any_byte_is_made_whole(batch, route, out):
     [
         ("b\na\n", lambda data: data + b'{"ind', "no longer matches"),
         ("a\n", bytes, "there are only 1"),
-        (jsonl({"prompt": "a", "id": 1}, {"prompt": "b"}), bytes, "a key beside it"),
+        (jsonl({"prompt": "a", "id": 1}, {"prompt": "b"}), bytes, "one of its fields"),
         ("a\nb\n", lambda data: data[:20] + b"\n" + data, "line 1 is not JSON"),
         ("a\nb\n", lambda data: b"My notes", "line 1 is not JSON"),
         ("a\nb\n", lambda data: b'{"index":0,"prompt":"a"}', "is not a result"),
@@ -369,9 +369,9 @@ async def test_a_second_batch_is_kept_out_and_ctrl_c_keeps_what_has_ended(
         printed, notes = await process.communicate()
     assert (process.returncode, notes) == (
         130,
-        b"Interrupted. The same command goes on from here.\n",
+        b"Interrupted. Run the same command to continue.\n",
     )
-    assert b"1 good, 0 failed, 2 not run" in printed
+    assert b"1 succeeded, 0 failed, 2 not run" in printed
     route.released.set()
     assert (await batch(prompts))[0] == 0
     assert (route.prompts, len(lines_of(out))) == (["a", "b", "hold", "hold"], 3)
@@ -438,7 +438,7 @@ async def test_a_terminal_gets_a_bar_and_then_a_table_in_which_server_text_stays
 async def test_results_that_wait_for_an_answer_are_counted(route, tmp_path, out):
     (tmp_path / "prompts.txt").write_text("ask\ncall\nHi\n")
     _, report, _ = await run("batch", route.url, tmp_path / "prompts.txt", "--out", out)
-    assert "2 of the good ended at an approval or a client tool's call" in report
+    assert "2 of those that succeeded ended at an open approval" in report
     lines = sorted(map(json.loads, out.read_text().splitlines()), key=lambda line: line["index"])
     assert [line["open_calls"] for line in lines] == [[], ["tool"], []]
 

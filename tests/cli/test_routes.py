@@ -234,7 +234,7 @@ async def test_a_transcript_keeps_its_form_its_mode_and_its_link(tmp_path, store
     [
         ("notes", [], "not JSON"),
         ('{"name": "a package"}', [], "expected a list"),
-        ('{"id": "a", "messages": []}', ["--id", "b"], "holds the chat 'a'"),
+        ('{"id": "a", "messages": []}', ["--id", "b"], "contains the chat 'a'"),
         (json.dumps([USER]), ["--last-message"], "give --id"),
     ],
 )

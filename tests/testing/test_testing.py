@@ -90,7 +90,7 @@ async def test_a_script_can_be_a_function_and_says_when_it_has_run_out():
         lambda request: [TextDeltaEvent("t", request.messages[-1].text), FINISH]
     )
     assert texts(await ChatController(echo).send_text("Hi")) == ["Hi", "Hi"]
-    assert "no turn for request 1" in str(
+    assert "no response for request 1" in str(
         (await ChatController(ScriptedTransport([])).send_text("Hi")).error
     )
 

@@ -32,7 +32,7 @@ def load_prompts(path: str | os.PathLike[str], column: str | None = None) -> lis
     """The prompts of a text, CSV, TSV, xlsx, JSON or JSON Lines file, for `run_batch`.
 
     Each is a dict with `prompt` and the row's other columns. A file that is anything else, or has
-    a row that cannot be sent, raises a `ChatValueError` that names the place and the cause.
+    a row that cannot be sent, raises a `ChatValueError` that says where and why.
 
     Args:
         path: The file, or "-" for stdin.

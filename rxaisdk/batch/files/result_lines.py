@@ -1,4 +1,4 @@
-"""One line of a results file. This is a stored format: docs/batches.md describes it."""
+"""One line of a results file. docs/reference/batches.md describes this stored format."""
 
 import json
 from collections.abc import Mapping

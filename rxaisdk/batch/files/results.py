@@ -11,8 +11,8 @@ from .result_lines import LONGEST_LINE, is_torn, read_line, result_of
 def load_results(path: str | os.PathLike[str]) -> list[BatchResult]:
     """The results in a file of `rxaisdk batch --out`: one for each prompt, in their order.
 
-    The batch may be running still, or have been killed. A file that has anything else in it raises
-    a `ChatValueError` that names the line.
+    The batch may still be running, or may have been killed. A line that is not a result raises a
+    `ChatValueError` with the line's number.
     """
     results: dict[int, BatchResult] = {}
     with open(path, "rb") as file:

@@ -59,7 +59,7 @@ def _read_sheets(content: bytes) -> dict[str, list[list[str]]]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if "xl/workbook.xml" not in archive.namelist():
-                raise ValueError(f"it is a zip file, but no xlsx workbook; {OTHER_FORMS}")
+                raise ValueError(f"it is a zip file, but not an xlsx workbook; {OTHER_FORMS}")
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
                 raise ValueError("unpacked, it is past the limit of 1 GiB")
         with warnings.catch_warnings(action="ignore"):  # It warns of the styles that it drops.

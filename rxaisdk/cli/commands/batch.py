@@ -61,7 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a text, CSV, TSV, xlsx, JSON or JSON Lines file; - is stdin",
     )
     add("--column", metavar="NAME", help="the column with the prompts, if it has no usual name")
-    add("--out", metavar="FILE", help="write each result here; if it exists, go on from it")
+    add("--out", metavar="FILE", help="write each result here; if it exists, continue from it")
     add(
         "--concurrency",
         type=_at_least(1),
@@ -76,7 +76,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=_at_least(0),
         default=Retry().attempts,
         metavar="N",
-        help="more tries after a 429, a 503 or no connection (default: %(default)s)",
+        help="how many retries after a 429, a 503 or no connection (default: %(default)s)",
     )
     add_approve_argument(parser)
     add("--json", action="store_true", help="print the report as JSON")
@@ -128,7 +128,7 @@ def run(arguments: Namespace) -> int:
         if prompts.has_history and route.keeps_the_history:
             raise UsageError(
                 f"{prompts.name} has system or assistant messages, which would not reach a route"
-                " that gets the last message alone"
+                " that gets only the last message"
             )
         stats, results, status = BatchStats(len(prompts), arguments.rate), None, 0
         if arguments.out is not None:
@@ -138,7 +138,7 @@ def run(arguments: Namespace) -> int:
         try:
             asyncio.run(_run(start_batch, fingerprint, prompts, results, stats))
         except KeyboardInterrupt:
-            note("Interrupted." + " The same command goes on from here." * bool(results))
+            note("Interrupted." + " Run the same command to continue." * bool(results))
             status = 130
         report = stats.to_json(time.monotonic() - began)
     if arguments.json:
@@ -157,9 +157,9 @@ def _load_earlier_results(results: ResultFile, prompts: PromptFile, stats: Batch
         note(f"rxaisdk: {unchecked:,} of the results are too old to say which route they came from")
     if stats.earlier:
         left = len(prompts) - stats.earlier
-        note(f"Good results in {results.name}: {stats.earlier:,}. Prompts left to run: {left:,}.")
+        note(f"Succeeded in {results.name}: {stats.earlier:,}. Prompts left to run: {left:,}.")
     for key, name in prompts.renamed.items():
-        note(f"rxaisdk: `{key}` is carried through as `{name}`, since a result has its own")
+        note(f"rxaisdk: the field `{key}` is saved as `{name}`, since results use that name")
 
 
 def _batch_starter(arguments: Namespace, route: Route, settings: BatchSettings) -> StartBatch:

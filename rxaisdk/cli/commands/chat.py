@@ -27,7 +27,7 @@ EXAMPLES = [
 def add_arguments(parser: ArgumentParser) -> None:
     add_route_arguments(parser)
     add = parser.add_argument
-    add("message", metavar="MESSAGE", nargs="?", help="without it: ask, or read it from a pipe")
+    add("message", metavar="MESSAGE", nargs="?", help="if omitted: read a pipe, or be interactive")
     add_id_argument(parser)
     history = parser.add_mutually_exclusive_group()
     add_messages_argument(history)
@@ -92,7 +92,7 @@ def run(arguments: Namespace) -> int:
 def _typed_messages(out: Terminal) -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401  (line editing, where the platform has it)
-    out.line_of(("Ctrl-C stops a reply. Ctrl-D leaves.", "dim"))
+    out.line_of(("Ctrl-C stops the turn. Ctrl-D exits.", "dim"))
     while (text := ask("\n> ")) is not None:
         if text.strip():
             yield text
@@ -101,7 +101,7 @@ def _typed_messages(out: Terminal) -> Iterator[str]:
 def _route(arguments: Namespace, file: TranscriptFile | None) -> Route:
     id = given_id(arguments)
     if file and id and file.chat_id not in (None, id):
-        raise UsageError(f"{arguments.transcript} holds the chat {file.chat_id!r}, not {id!r}")
+        raise UsageError(f"{arguments.transcript} contains the chat {file.chat_id!r}, not {id!r}")
     id = id or (file.chat_id if file else None)
     if arguments.resume and not id:
         raise UsageError("--resume needs the chat's id: give --id, or a --transcript that has it")

@@ -52,7 +52,7 @@ def _check(arguments: Namespace) -> tuple[CheckReport, bool]:
         is_partial = any(exchange.ending == "missing" for exchange in recording.exchanges)
         return check_stream(recording), is_partial
     if arguments.chat is not None:
-        raise UsageError("--chat picks a chat in a file; to name a chat to a route, give --id")
+        raise UsageError("--chat picks a chat in a file; for a route, give --id")
     route, messages = open_route(arguments), arguments.messages or arguments.message
     return asyncio.run(check_transport(route.transport, messages, id=route.chat_id)), False
 

@@ -19,7 +19,7 @@ _MESSAGE = "Book me the cheapest train from Oslo to Bergen."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--speed", type=speed, default=1, help="times the real pace (default: 1)")
+    parser.add_argument("--speed", type=speed, default=1, help="multiply the pace (default: 1)")
     add_approve_argument(parser)
     add_record_arguments(parser)
 

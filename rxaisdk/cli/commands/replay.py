@@ -20,15 +20,15 @@ from ..outputs import note
 from ..terminal.console import Terminal, print_error
 from ..terminal.view import TurnView
 
-EXITS_1 = "if it ends in a failure"
+EXITS_1 = "if a chat's last response failed"
 EXAMPLES = ["replay browser.har --chat ID", "replay browser.har --events"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="FILE", help="a recording, curl output, HAR or chunk file; - is stdin")
-    add("--events", action="store_true", help="list the events with their times")
-    add("--speed", type=speed, help="times the real pace (default: at once)")
+    add("--events", action="store_true", help="list each event as it was sent")
+    add("--speed", type=speed, help="play at this multiple of the recorded pace (default: at once)")
     add_load_arguments(parser)
 
 

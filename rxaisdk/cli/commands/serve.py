@@ -26,18 +26,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_route_arguments(
         parser,
         metavar="FILE|URL",
-        help="a recording or a capture to play, or a route to stand in front of",
+        help="a recording or a capture to play, or a route to relay to",
         header_check=False,
     )
     add = parser.add_argument
-    add("--port", type=int, default=8787, help="on 127.0.0.1 (default: 8787; 0 takes a free one)")
+    add(
+        "--port",
+        type=int,
+        default=8787,
+        help="the port on 127.0.0.1 (default: 8787; 0 picks a free one)",
+    )
     add(
         "--origin",
         action="append",
         default=[],
-        help="let in the pages of this origin too, not only loopback's; can be repeated",
+        help="allow pages from this origin, as well as from loopback; can be repeated",
     )
-    add("--speed", type=speed, help="times the real pace of a FILE (default: 1)")
+    add("--speed", type=speed, help="play a FILE at this multiple of its pace (default: 1)")
     add_load_arguments(parser)
     add_record_arguments(parser)
 

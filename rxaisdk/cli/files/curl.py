@@ -52,7 +52,9 @@ class CopiedRequest:
 def parse_curl(command: str) -> CopiedRequest:
     """The request in `command`. A ValueError names what is wrong, but quotes no credential."""
     if not re.match(r"\s*curl\s(?!\s*(--url )?\^)", command):
-        raise ValueError('it is no curl command for bash; use "Copy as cURL (bash)" or "(POSIX)"')
+        raise ValueError(
+            'it is not a curl command for bash; use "Copy as cURL (bash)" or "(POSIX)"'
+        )
     options = list(_options(split(command)[1:]))
     urls = [content for name, content in options if name == "--url"]
     if len(urls) != 1:

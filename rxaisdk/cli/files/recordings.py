@@ -34,13 +34,13 @@ def recorded(transport: ChatTransport, arguments: Namespace) -> ChatTransport:
 
 def add_load_arguments(parser: ArgumentParser) -> None:
     add_messages_argument(parser)
-    parser.add_argument("--chat", metavar="ID", help="of a file with several chats, take this one")
+    parser.add_argument("--chat", metavar="ID", help="pick one chat of a file that has several")
     parser.add_argument(
         "--max-bytes",
         type=int,
         default=MAX_BYTES,
         metavar="N",
-        help=f"the most of a file's chats to hold in memory (default: {MAX_BYTES})",
+        help=f"the limit on the bytes of a file's chats in memory (default: {MAX_BYTES})",
     )
 
 
@@ -66,7 +66,7 @@ def load(path: str, arguments: Namespace) -> Recording:
 
 def _list_chats(recording: Recording, path: str) -> None:
     ids, chats = recording.chats, group_by_chat(recording.exchanges)
-    note(f"{name_of(path)} has {len(ids)} chats, and all are taken. Pick one with --chat ID:")
+    note(f"{name_of(path)} has {len(ids)} chats, and all are used. Pick one with --chat ID:")
     for id in ids[:_MOST_LISTED]:
         count, first = len(chats[id]), chats[id][0].request
         texts = (each.text for each in (first.messages if first else ()) if each.role == "user")

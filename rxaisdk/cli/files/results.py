@@ -107,14 +107,16 @@ class ResultFile:
         if index >= len(prompts):
             problem = f"line {number} has index {index}, and there are only {len(prompts)} prompts"
         elif fingerprint(line) != prompts.fingerprints[index]:
-            problem = f"the prompt with index {index}, or a key beside it, differs on line {number}"
+            problem = (
+                f"the prompt with index {index}, or one of its fields, differs on line {number}"
+            )
         else:
             return
         raise self._resume_error(f"{prompts.name} no longer matches it: {problem}")
 
     def _resume_error(self, problem: str) -> UsageError:
-        advice = "Nothing was changed. To start anew, give another --out"
-        return UsageError(f"cannot go on from {self.name}: {problem}. {advice}")
+        advice = "Nothing was changed. To start over, give another --out"
+        return UsageError(f"cannot continue from {self.name}: {problem}. {advice}")
 
     def _lines(self) -> Iterator[tuple[int, int, bytes]]:
         """Each line's number, its offset in the file, and the line."""

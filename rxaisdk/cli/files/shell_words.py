@@ -36,7 +36,9 @@ def split(command: str) -> list[str]:
         if kind in ("space", "end"):
             in_word, has_ended = False, has_ended or kind == "end"
         elif has_ended:
-            raise ValueError("it holds more than one command, or a line that lacks its closing \\")
+            raise ValueError(
+                "it contains more than one command, or a line that lacks its closing \\"
+            )
         elif kind != "joint":
             if not in_word:
                 words.append([])

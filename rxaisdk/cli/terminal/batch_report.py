@@ -115,15 +115,15 @@ def _percentiles(ordered: Sequence[float]) -> dict[str, float | None]:
 
 
 def print_report(report: dict[str, Any], out: Terminal) -> None:
-    counts = f"{report['good']:,} good"
+    counts = f"{report['good']:,} succeeded"
     counts += f" ({report['earlier']:,} from earlier runs)" * bool(report["earlier"])
     counts += f", {report['failed']:,} failed"
     counts += f", {report['not_run']:,} not run" * bool(report["not_run"])
     total = f"{report['prompts']:,} prompt{'s' * (report['prompts'] != 1)}"
     out.line_of((total, "bold"), f": {counts}")
     if count := report["unanswered"]:
-        waiting = "ended at an approval or a client tool's call that nobody answered"
-        out.line_of((f"{count:,} of the good {waiting}.", "yellow"))
+        waiting = "ended at an open approval, or at a client tool's call with no result"
+        out.line_of((f"{count:,} of those that succeeded {waiting}.", "yellow"))
     if report["good"]:
         out.line_of("\n", (" " * 19 + "".join(f"{f'p{p}':>11}" for p in _PERCENTILES), "bold"))
         for name in (*TIMES, "waited") if report["rate"] else TIMES:
@@ -131,7 +131,7 @@ def print_report(report: dict[str, Any], out: Terminal) -> None:
             out.line_of(f"{name.replace('_', ' '):19}{cells}")
     if report["prompts_per_second"]:
         prompts, deltas = report["prompts_per_second"], report["deltas_per_second"] or 0
-        rates = f"{prompts:,.2f} good prompts and {deltas:,.0f} deltas a second"
+        rates = f"{prompts:,.2f} successful prompts and {deltas:,.0f} deltas a second"
         out.line_of("\n", ("Throughput", "bold"), f": {rates}, for {_time(report['seconds'])}")
     _print_load(report, out)
     if failures := report["failures"]:

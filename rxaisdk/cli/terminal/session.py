@@ -22,7 +22,9 @@ RunTurn = Callable[[], ChatSnapshot]
 
 
 def add_approve_argument(parser: ArgumentParser) -> None:
-    parser.add_argument("--approve", action="store_true", help="approve every tool call unasked")
+    parser.add_argument(
+        "--approve", action="store_true", help="approve every tool call without asking"
+    )
 
 
 def ask(prompt: str) -> str | None:

@@ -111,7 +111,7 @@ def test_the_prompt_names_the_keys_that_end_the_input(platform, keys, monkeypatc
     monkeypatch.setattr("rxaisdk.cli.commands.chat.sys", system)
     monkeypatch.setattr(sys, "stdin", system.stdin)
     assert main(["chat", "http://127.0.0.1:1/never-asked"]) == 0
-    assert f"{keys} leaves." in capsys.readouterr().out
+    assert f"{keys} exits." in capsys.readouterr().out
 
 
 def test_a_busy_port_is_named(capture, monkeypatch, capsys):

@@ -41,7 +41,7 @@ class _Run:
                 failed += 1
             else:
                 self._add(result)
-        counts = f"{len(self.durations):,} good"
+        counts = f"{len(self.durations):,} succeeded"
         if failed:
             counts += f", {failed:,} failed and left out"
         if names := ", ".join(too_busy(self._doubtful, len(self.durations))).replace("_", " "):

@@ -468,7 +468,7 @@ def test_the_figure_compares_runs_and_leaves_failures_out():
     tools = figure.axes[3]
     assert {label.get_text() for label in tools.get_yticklabels()} == {"find", "$\\bad$"}
     assert [bar.get_width() for bar in tools.patches] == approx([2, 2])
-    assert figure.legends[0].texts[0].get_text() == "_small: 5 good, 1 failed and left out"
+    assert figure.legends[0].texts[0].get_text() == "_small: 5 succeeded, 1 failed and left out"
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
@@ -550,5 +550,7 @@ def test_the_legend_has_room_for_the_names_of_real_models():
     names = [f"accounts/fireworks/models/llama-v3p1-{n}b-instruct-long-context" for n in (8, 405)]
     figure = latency(dict.fromkeys(names, ()))
     (legend,) = figure.legends
-    assert [words.get_text() for words in legend.texts] == [f"{name}: 0 good" for name in names]
+    assert [words.get_text() for words in legend.texts] == [
+        f"{name}: 0 succeeded" for name in names
+    ]
     assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())

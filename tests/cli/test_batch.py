@@ -285,7 +285,7 @@ async def test_a_stored_file_of_format_1_is_taken_up(batch, route, out):
     assert (old.deltas, old.fields, old.median_gap, old.started) == (81, {"id": "a"}, 0.00215, None)
     assert ("Booked" in old.reply.text, new.reply.text, route.prompts) == (True, "Re: b", ["b"])
     assert "1 of the results are too old to say which route" in notes
-    assert latency([old, new]).legends[0].texts[0].get_text() == "2 good"
+    assert latency([old, new]).legends[0].texts[0].get_text() == "2 succeeded"
 
 
 async def test_a_field_of_format_1_may_have_a_name_that_results_have_taken_since(batch, route, out):

@@ -1,71 +1,147 @@
 """A chat app in Streamlit.
 
-CHAT_URL=... streamlit run streamlit_chat.py --server.address 127.0.0.1
+CHAT_URL=... python streamlit_chat.py
 """
 
 import os
+import sys
+from itertools import groupby
 from pathlib import Path
 from uuid import UUID, uuid4
 
 import streamlit as st
+from streamlit.web import cli
 
-import rxaisdk
+from rxaisdk import ApprovalDecision, ToolUIPart, dump_messages, load_messages, view
 from rxaisdk.blocking import BlockingChat
+from rxaisdk.registry import ChatRegistry
 from rxaisdk.transports import HttpChatTransport
 
-
-def open_chat(chat_id):
-    file = Path("chats", f"{chat_id}.json")
-    file.parent.mkdir(exist_ok=True)
-
-    def save(messages):
-        draft = file.with_suffix(f".{uuid4()}")  # A crash must not leave half a file.
-        draft.write_text(rxaisdk.dump_messages(messages))
-        draft.replace(file)
-
-    messages = rxaisdk.load_messages(file.read_bytes()) if file.exists() else ()
-    transport = HttpChatTransport(os.environ["CHAT_URL"])
-    return BlockingChat(transport, id=str(chat_id), messages=messages, on_checkpoint=save)
+# By the second click of a double click, the next call's Approve may be under the pointer.
+IGNORE_DOUBLE_CLICKS = """<script>addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest(".stButton")) event.stopPropagation();
+}, true)</script>"""
 
 
-def show(turn, box):
-    bar = st.empty()
-    with turn:
-        for event in turn.events:
-            if isinstance(event, rxaisdk.TextDeltaEvent):
-                box.markdown(turn.reply.text)
-            elif isinstance(event, rxaisdk.DataEvent) and event.name == "progress":
-                bar.progress(event.data["done"] / event.data["total"])
+class SavedChat(BlockingChat):
+    """A chat that is kept in a file, and knows the latest progress of its turn."""
+
+    def __init__(self, chat_id):
+        self.file, self.progress = Path("chats", f"{chat_id}.json"), None
+        messages = load_messages(self.file.read_bytes()) if self.file.exists() else ()
+        transport = HttpChatTransport(os.environ["CHAT_URL"])
+        super().__init__(transport, id=str(chat_id), messages=messages, on_checkpoint=self.save)
+        reports = self.data_events.map(view.progress).merge(self.finishes.map(lambda _: None))
+        reports.subscribe(lambda report: setattr(self, "progress", report))
+
+    def save(self, messages):
+        self.file.parent.mkdir(exist_ok=True)
+        draft = self.file.with_suffix(".draft")  # A crash must not leave half a file.
+        draft.write_text(dump_messages(messages, versions=True))
+        draft.replace(self.file)
 
 
-if "chat" not in st.session_state:  # The page's address holds the id, so a reload finds the chat.
-    st.session_state.chat = open_chat(UUID(st.query_params.setdefault("chat", str(uuid4()))))
-chat = st.session_state.chat
+@st.cache_resource
+def chats():
+    """All tabs and reloads share one live chat for each id."""
+    return ChatRegistry(SavedChat)
 
-for message in chat.snapshot.messages:
-    box = st.chat_message(message.role).empty()
-    box.markdown(message.text)
-if chat.snapshot.error:
-    st.text(f"The turn failed: {chat.snapshot.error}")
 
-turn, questions = None, st.empty()
-with questions.container():
-    for approval in chat.pending_approvals:
-        st.text(f"Run {approval.tool_name} with {approval.input}?")
-        for label, is_yes in ("Approve", True), ("Deny", False):
-            if st.button(label, key=f"{label} {approval.approval_id}"):
-                decision = rxaisdk.ApprovalDecision(approval.approval_id, is_yes)
-                turn = chat.streaming.respond_to_approvals([decision])
+def show(chat, items):
+    for role, group in groupby(items, lambda item: item.message.role):
+        speaker = st.chat_message("user" if role == "user" else "assistant")
+        for item in group:
+            card = speaker.container(border=isinstance(item.part, ToolUIPart))
+            card.markdown(view.to_markdown(item))
+            if item.status == "needs-approval":
+                row, id = card.container(horizontal=True), item.part.approval.id
+                for label, is_yes in ("Approve", True), ("Deny", False):
+                    if row.button(label, key=f"{label} {item.key}"):
+                        chat.background.respond_to_approvals([ApprovalDecision(id, is_yes)])
 
-if text := st.chat_input():
-    st.chat_message("user").markdown(text)
-    turn, box = chat.streaming.send_text(text), st.chat_message("assistant").empty()
 
-if turn:
-    questions.empty()
-    try:
-        show(turn, box)
-    except rxaisdk.ChatError as error:
-        if error is not chat.snapshot.error:  # That one is shown by the next run.
-            raise
-    st.rerun()
+@st.fragment(run_every=0.25)
+def show_latest(chat_id, earlier, drawn):
+    """Draw the last two messages. The whole page is drawn only when the `earlier` ones change."""
+    with chats().use(chat_id) as chat:
+        snapshot = chat.snapshot
+        show(chat, view.items(snapshot)[drawn:])
+        if snapshot.messages[:-2] != earlier:
+            st.rerun()
+
+
+def show_status(chat, snapshot):
+    # Use st.text for words from a server or a user, since most other elements read Markdown.
+    if report := chat.progress:
+        st.text(report.label)
+        if report.fraction is not None:
+            st.progress(float(report.fraction))
+    if snapshot.error:
+        st.text(f"The turn failed: {snapshot.error}")
+    elif snapshot.last_turn_aborted or snapshot.can_retry:
+        st.text(f"The turn {'was stopped' if snapshot.last_turn_aborted else 'is unfinished'}.")
+    for message in snapshot.queued:
+        row = st.container(horizontal=True, vertical_alignment="center")
+        row.text(f"Queued: {message.text}", width="stretch")
+        if not snapshot.is_streaming and row.button("Send now", key=f"send {message.id}"):
+            chat.background.send_queued(message.id)
+        if row.button("Remove", key=f"remove {message.id}"):
+            chat.background.remove_queued(message.id)
+
+
+def show_buttons(chat, snapshot):
+    if st.button("Stop", disabled=not snapshot.is_streaming):
+        chat.background.stop()
+    if snapshot.is_streaming or not snapshot.messages:
+        return
+    if snapshot.can_retry and st.button("Retry", type="primary"):
+        chat.background.retry_turn()
+    if not snapshot.can_retry and st.button("Regenerate"):
+        chat.background.regenerate()
+    position = len(snapshot.messages) - (snapshot.reply is not None)
+    for version in range(len(snapshot.versions(position))):
+        if version != snapshot.version_index(position) and st.button(f"Version {version + 1}"):
+            chat.background.switch_version(position, version)
+
+
+@st.fragment(run_every=0.25)
+def show_controls(chat_id):
+    with chats().use(chat_id) as chat:
+        with st.container():
+            show_status(chat, chat.snapshot)
+        with st.container(horizontal=True):
+            show_buttons(chat, chat.snapshot)
+
+
+def send(chat_id):
+    with chats().use(chat_id) as chat:
+        chat.background.send_text(st.session_state.text)  # No rerun or reload can cut it short.
+
+
+def page():
+    st.html(IGNORE_DOUBLE_CLICKS, unsafe_allow_javascript=True)
+    st.html("<style>.stMarkdown table { display: block; overflow-x: auto }</style>")
+    try:  # The page's address holds the id, so a reload finds the chat.
+        chat_id = UUID(st.query_params.setdefault("chat", str(uuid4())))
+    except ValueError:
+        st.error("This address has no valid chat id. [Start a new chat](?)")
+        return
+    with st.bottom:
+        show_controls(chat_id)
+    st.chat_input("Message", key="text", on_submit=send, args=[chat_id])
+    # The container keeps `show_latest` in one place. Clicks in a fragment that has moved are lost.
+    with chats().use(chat_id) as chat, st.container():
+        snapshot = chat.snapshot
+        latest = [message.id for message in snapshot.messages[-2:]]
+        items = [item for item in view.items(snapshot) if item.message.id not in latest]
+        show(chat, items)
+    show_latest(chat_id, snapshot.messages[:-2], len(items))
+
+
+if not st.runtime.exists():
+    options = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+    cli.main(["run", __file__, *options, *sys.argv[1:]])
+elif st.get_option("server.address"):
+    page()
+else:  # With no address, Streamlit listens to the whole network.
+    st.error("Start this app with `python`, or give `streamlit run` a `--server.address`.")

@@ -1,10 +1,9 @@
-"""The Streamlit app, the NiceGUI app and the SQLite bot in the docs, against the demo server."""
+"""The SQLite bot in the docs, and what can be told of the web recipes without a browser."""
 
 import json
 import math
-import os
 import re
-import socket
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -12,9 +11,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
-from streamlit.delta_generator import DeltaGenerator
-from streamlit.runtime.scriptrunner import StopException
 from streamlit.testing.v1 import AppTest
 
 from rxaisdk import load_messages
@@ -22,8 +18,9 @@ from rxaisdk.blocking import in_background
 from rxaisdk.relay import serve
 from rxaisdk.testing import ScriptedTransport, demo_server
 
-from ..support.browser import chromium, eventually
-from ..support.streams import ANSWERED, ASKING, START, delta, reply
+from ..support.browser import eventually
+from ..support.streams import ANSWERED, ASKING, reply
+from ..support.web_apps import RouteControl
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs" / "examples"
@@ -47,138 +44,12 @@ def against(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["streamlit_chat", "nicegui_chat", "sqlite_bot"])
 def test_a_recipe_has_no_event_loop_plumbing(name):
     source = (EXAMPLES / f"{name}.py").read_text("utf-8")
-    assert re.findall(r"asyncio|thread|queue|\bloop\b", source, re.IGNORECASE) == []
+    assert re.findall(r"asyncio|thread|import queue|\bloop\b", source, re.IGNORECASE) == []
 
 
-# Streamlit
-
-
-def streamlit_app(**query):
-    app = AppTest.from_file(EXAMPLES / "streamlit_chat.py", default_timeout=120)
-    app.query_params.update(query)
-    return app.run()
-
-
-def said(app):
-    assert not app.exception
-    return [message.markdown[0].value for message in app.chat_message]
-
-
-def spy_on(monkeypatch, name, note):
-    draw = getattr(DeltaGenerator, name)
-    monkeypatch.setattr(DeltaGenerator, name, lambda box, value: (note(value), draw(box, value)))
-
-
-def test_streamlit_streams_asks_and_survives_a_restart(against, monkeypatch):
-    drawn, progress = [], []
-    spy_on(monkeypatch, "markdown", drawn.append)
-    spy_on(monkeypatch, "progress", progress.append)
-    with against(demo_server(speed=5)):
-        first = streamlit_app().chat_input[0].set_value("Book a return trip").run()
-        question, answer = said(first)
-        assert (question, answer.endswith("cheapest.")) == ("Book a return trip", True)
-        assert any(text != answer and answer.startswith(text) for text in drawn if text)
-        assert progress == [1 / 3, 2 / 3, 1]
-        assert [button.label for button in first.button] == ["Approve", "Deny"] * 2
-        first.button[1].click().run()
-
-        second = streamlit_app(**first.query_params)
-        assert said(second) == [question, answer]
-        assert [text.value for text in second.text] == ["Run book_train with {'departs': '17:30'}?"]
-        second.button[0].click().run()
-        assert "Booked: seat **12A** on the 17:30." in said(second)[1]
-        assert not second.button
-        assert said(streamlit_app()) == []
-
-
-def test_streamlits_stop_ends_the_turn_and_keeps_what_came(against, monkeypatch):
-    def stop_once(_):
-        monkeypatch.setattr(DeltaGenerator, "progress", draw)
-        raise StopException
-
-    draw = DeltaGenerator.progress
-    spy_on(monkeypatch, "progress", stop_once)
-    with against(demo_server()):
-        app = streamlit_app().chat_input[0].set_value("Hi").run()
-        assert app.session_state.chat.snapshot.last_turn_aborted
-        assert "Let me look for trains." in said(streamlit_app(**app.query_params))[1]
-
-
-def test_streamlit_shows_a_failure_and_takes_no_path_for_an_id(against):
-    with against(serve(ScriptedTransport([[START, delta("Hal"), b""]]))):
-        app = streamlit_app().chat_input[0].set_value("Hi").run()
-        assert said(app) == ["Hi", "Hal"]
-        assert app.text[0].value.startswith("The turn failed")
-        assert "UUID" in streamlit_app(chat="../secret").exception[0].message
-
-
-# NiceGUI
-
-
-@contextmanager
-def nicegui_app(port):
-    # NiceGUI behaves differently when it finds that pytest is running.
-    environment = {name: text for name, text in os.environ.items() if "PYTEST" not in name}
-    with subprocess.Popen(
-        [sys.executable, "-u", EXAMPLES / "nicegui_chat.py"],
-        env=environment | {"PORT": str(port)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as process:
-        try:
-            assert "ready to go" in process.stdout.readline()
-            eventually(lambda: listens(port))
-            yield
-        finally:
-            process.terminate()
-        assert "Traceback" not in process.stdout.read()
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-@pytest.mark.process
-@pytest.mark.browser
-def test_nicegui_streams_asks_and_survives_a_restart(against, unused_tcp_port):
-    def visit(url):
-        page.goto(url)
-        page.wait_for_function("window.did_handshake")
-
-    with chromium() as browser:
-        page = browser.new_page()
-        approve = page.get_by_role("button", name="Approve")
-        with against(demo_server()), nicegui_app(unused_tcp_port):
-            visit(f"http://127.0.0.1:{unused_tcp_port}/")
-            page.evaluate(WATCH)
-            page.get_by_placeholder("Message").fill("To Bergen")
-            page.keyboard.press("Enter")
-            expect(approve).to_be_visible()
-            expect(page.get_by_text("ready", exact=True)).to_be_visible()
-            expect(page.get_by_role("progressbar")).to_be_hidden()
-            assert page.evaluate("seen") == {"partOfTheText": True, "progress": True}
-            address = page.url
-            page.goto("about:blank")
-
-        with against(demo_server(speed=math.inf)), nicegui_app(unused_tcp_port):
-            visit(address)
-            expect(page.get_by_text("To Bergen")).to_be_visible()
-            expect(page.get_by_role("cell", name="€49")).to_be_visible()
-            approve.click()
-            expect(page.get_by_text("go to the station")).to_be_visible()
-            expect(approve).to_be_hidden()
-
-
-WATCH = """() => {
-    window.seen = {};
-    new MutationObserver(() => {
-        const text = document.body.innerText;
-        if (text.includes("demo agent") && !text.includes("cheapest")) seen.partOfTheText = true;
-        if (document.querySelector("[role=progressbar]")?.checkVisibility()) seen.progress = true;
-    }).observe(document.body, {subtree: true, childList: true, attributes: true});
-}"""
+def test_streamlit_serves_no_chat_to_the_whole_network():
+    app = AppTest.from_file(EXAMPLES / "streamlit_chat.py", default_timeout=120).run()
+    assert ("--server.address" in app.error[0].value, len(app.chat_input)) == (True, 0)
 
 
 # The bot
@@ -242,3 +113,26 @@ def test_the_bot_keeps_others_out_between_its_saves(against):
     with against(serve(ScriptedTransport(answer))):
         answer_of(start_bot("ada", "say", "Hi"))
         assert answer_of(start_bot("ada", "say", "Again"))["reply"] == "Locked"
+
+
+def has_committed(text):
+    """Read the files themselves, since the bot keeps the database locked."""
+    is_written = text in Path("chats.db").read_bytes()
+    return is_written and not any(Path("chats.db-journal").read_bytes()[:8])
+
+
+@pytest.mark.process
+def test_a_bot_that_is_killed_after_a_result_does_not_book_again(against, node, monkeypatch):
+    with node.serve("web_apps.mjs") as url:
+        monkeypatch.setenv("CHAT_URL", url)
+        route = RouteControl(url, "ada")
+        (approval,) = answer_of(start_bot("ada", "say", "Book slowly"))["waiting"]
+        with start_bot("ada", "yes", approval) as bot:
+            try:
+                eventually(lambda: route["held"] and has_committed(b"seat 12A"))
+            finally:
+                bot.terminate()
+        assert bot.returncode == -signal.SIGTERM
+        assert stored_states("ada") == ["output-available"]
+        assert answer_of(start_bot("ada", "retry")) == {"reply": "Seats booked: 1.", "waiting": {}}
+        assert (route["booked"], len(route["requests"])) == (["09:40"], 3)

@@ -60,9 +60,9 @@ def apply(chat, transcript, change):
     if change.kind == "removed":
         return transcript.remove(change.index)
     if change.kind == "added":
-        with transcript, ui.column(align_items="stretch") as row:
+        with transcript, ui.column(align_items="stretch").classes("gap-1") as row:
             ui.html(sanitize=False).classes("nicegui-markdown")  # What to_html gives is safe.
-            ui.row().classes("empty:hidden")
+            ui.row().classes("mb-3 empty:hidden")
         if item.message.role == "user":
             row.classes("self-end max-w-[85%] px-3 py-2 rounded-xl bg-blue-100")
         row.move(target_index=change.index)

@@ -22,6 +22,12 @@ IGNORE_DOUBLE_CLICKS = """<script>addEventListener("click", (event) => {
     if (event.detail > 1 && event.target.closest(".stButton")) event.stopPropagation();
 }, true)</script>"""
 
+# Streamlit's own Stop button is hidden, because it stops the script and not the turn.
+STYLE = """<style>
+.stStatusWidget button { display: none }
+.stMarkdown table { display: block; overflow-x: auto }
+</style>"""
+
 
 class SavedChat(BlockingChat):
     """A chat that is kept in a file, and knows the latest progress of its turn."""
@@ -120,16 +126,16 @@ def send(chat_id):
 
 def page():
     st.html(IGNORE_DOUBLE_CLICKS, unsafe_allow_javascript=True)
-    st.html("<style>.stMarkdown table { display: block; overflow-x: auto }</style>")
+    st.html(STYLE)
     try:  # The page's address holds the id, so a reload finds the chat.
         chat_id = UUID(st.query_params.setdefault("chat", str(uuid4())))
     except ValueError:
         st.error("This address has no valid chat id. [Start a new chat](?)")
         return
-    with st.bottom:
+    # Containers hold the fragments in place. One that moves loses clicks, or replaces the input.
+    with st.bottom.container():
         show_controls(chat_id)
     st.chat_input("Message", key="text", on_submit=send, args=[chat_id])
-    # The container keeps `show_latest` in one place. Clicks in a fragment that has moved are lost.
     with chats().use(chat_id) as chat, st.container():
         snapshot = chat.snapshot
         latest = [message.id for message in snapshot.messages[-2:]]

@@ -89,6 +89,7 @@ class Tab:
             expect(self.text(text).first).to_be_visible()
 
     def rests(self):
+        expect(self.page.get_by_placeholder("Message")).to_be_visible()
         expect(self.button("Regenerate")).to_be_visible()
 
 
@@ -108,7 +109,9 @@ def tab(app, chat_id):
     yield Tab(app, chat_id)
     for page in app.context.pages:
         page.close()
-    assert "Traceback" not in app.log.read_text()[logged:]
+    # Streamlit itself may log a traceback when a page closes, so look for one through our code.
+    log = app.log.read_text()[logged:]
+    assert not any(f'File "{folder}' in log for folder in (EXAMPLES, ROOT / "rxaisdk")), log
 
 
 def stored(app, chat_id):
@@ -116,11 +119,10 @@ def stored(app, chat_id):
     return [message.text for message in messages]
 
 
-def restart(tab, chat_id):
-    """Show what a new process would, by opening a copy of the file. Return the copy's id."""
-    copy, chats = str(uuid4()), tab.app.folder / "chats"
+def copy_of(app, chat_id):
+    """The id of a copy of the chat's file. It is not live, so it opens as after a restart."""
+    copy, chats = str(uuid4()), app.folder / "chats"
     shutil.copy(chats / f"{chat_id}.json", chats / f"{copy}.json")
-    tab.visit(copy)
     return copy
 
 
@@ -183,7 +185,7 @@ def test_a_double_click_does_not_approve_the_next_call(tab, route, prompt):
     tab.send(prompt)
     tab.rests()
     tab.button("Approve").first.click()
-    tab.sees("17:30", "approved" if prompt == "Book both" else "done")
+    tab.sees('"departs": "17:30"', "approved" if prompt == "Book both" else "done")
     expect(tab.button("Approve")).to_have_count(1)
     # This is the worst case: the second click lands exactly on the next call's button.
     tab.rests()
@@ -241,23 +243,22 @@ def test_progress_of_any_shape_shows(tab, route):
     assert route["leaks"] == []
 
 
-def test_an_approval_whose_request_failed_can_be_retried(tab, chat_id, route, route_url):
+def test_an_approval_whose_request_failed_can_be_retried(app, tab, chat_id, route, route_url):
     tab.send("Book one")
     tab.rests()
     route.refuse(True)
     tab.button("Approve").click()
     tab.sees(re.compile("The turn failed: .*503"))
-    tab.visit(chat_id)
-    tab.sees("The turn failed")
     route.refuse(False)
-    copy = restart(tab, chat_id)
+    copy = copy_of(app, chat_id)
+    tab.button("Retry").click()
+    tab.sees("Seats booked: 1.")
+    tab.visit(copy)
     tab.sees("The turn is unfinished.", "approved")
-    for id in copy, chat_id:
-        tab.visit(id)
-        tab.button("Retry").click()
-        tab.sees("Seats booked: 1.")
-        expect(tab.button("Retry")).to_have_count(0)
-        assert RouteControl(route_url, id)["booked"] == ["09:40"]
+    tab.button("Retry").click()
+    tab.sees("Seats booked: 1.")
+    expect(tab.button("Retry")).to_have_count(0)
+    assert route["booked"] == RouteControl(route_url, copy)["booked"] == ["09:40"]
 
 
 def test_a_retry_and_a_regenerate_keep_versions_over_a_restart(app, tab, chat_id):
@@ -268,7 +269,7 @@ def test_a_retry_and_a_regenerate_keep_versions_over_a_restart(app, tab, chat_id
     tab.button("Regenerate").click()
     tab.sees("Reply 3.")
     eventually(lambda: stored(app, chat_id) == ["Break", "Reply 3."])
-    restart(tab, chat_id)
+    tab.visit(copy_of(app, chat_id))
     tab.button("Version 2").click()
     tab.sees("Reply 2.")
     expect(tab.text("Reply 3.")).to_have_count(0)

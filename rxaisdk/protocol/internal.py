@@ -8,6 +8,7 @@ from .model.events import EVENT_TYPES, FinishReason
 from .model.json_text import levels, loads, loads_partial
 from .model.json_values import copy_json, deep_merge, dumps
 from .model.limits import DEFAULT_LIMITS
+from .model.media_types import guess_media_type
 from .model.messages import STEP_GAP, as_messages, before_message, ending_with
 from .model.snapshot import (
     exchange_start,
@@ -53,6 +54,7 @@ from .response.read import final_snapshot
 from .response.reader import ResponseReader, open_reader
 from .response.state import Ending, ReadStage, loose_ends
 from .wire.chunks import is_chunk_type
+from .wire.data_stream import DataStreamTranslator, annotations_of
 from .wire.error_text import (
     as_chat_error,
     callback_error,
@@ -70,7 +72,7 @@ from .wire.http_head import (
     is_success,
     media_type,
 )
-from .wire.other_formats import no_events_error, recognise
+from .wire.other_formats import DATA_STREAM_LINE, no_events_error, recognise
 from .wire.sse import (
     DONE,
     EventParser,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
+from ..._util.text import excerpt
 from .errors import AiStreamError, ChatError
 from .messages import UIMessage, as_messages, breaks_off
 from .parts import ToolState, ToolUIPart, UIPart
@@ -220,6 +221,25 @@ class ChatSnapshot:
             raise self.error
         return self
 
+    def require_reply(self) -> UIMessage:
+        """The finished reply. Raises `error` if the turn failed.
+
+        It raises a `ChatError` too if there is no reply, or if the turn is running, was stopped, or
+        waits for a decision on an approval.
+        """
+        reply = self.raise_for_error().reply
+        if self.is_streaming or self.last_turn_aborted:
+            problem = "the turn is still running" if self.is_streaming else "the turn was stopped"
+        elif approvals := self.pending_approvals:
+            problem = f"the call of {excerpt(approvals[0].tool_name, 60)!r} waits for a decision"
+        elif reply is None:
+            problem = "nothing of it has come"
+        else:
+            return reply
+        error = ChatError(f"there is no finished reply: {problem}")
+        error.partial_message = reply
+        raise error
+
     def _outcome(self) -> tuple[Any, ...]:
         error = self.error
         return self.status, error and (type(error), error.args), *self._head[2:5]
@@ -386,8 +406,8 @@ def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
     return old._reply is not now._reply or old._head is not now._head
 
 
-def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> list[UIPart] | None:
-    """The part that changed, if any. None if the two may be more than one edit apart."""
+def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> dict[int, UIPart] | None:
+    """Any part of the reply that changed, by index. None if there may be several edits."""
     if old._head.history is now._head.history and old._head.later is now._head.later:
         return now._reply.edits_since(old._reply)
     return None
@@ -397,7 +417,7 @@ def new_parts(old: ChatSnapshot, now: ChatSnapshot) -> Iterator[UIPart]:
     """The parts of `now` that `old` does not have in the same place."""
     edits = one_edit(old, now)
     if edits is not None:
-        yield from edits
+        yield from edits.values()
         return
     for index, message in enumerate(now.messages):
         before = old.messages[index].parts if index < len(old.messages) else ()

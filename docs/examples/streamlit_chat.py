@@ -146,6 +146,7 @@ def page():
 
 if not st.runtime.exists():
     options = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+    options += ["--runner.postScriptGC=false"]  # A full collection after each redraw is slow.
     cli.main(["run", __file__, *options, *sys.argv[1:]])
 elif st.get_option("server.address"):
     page()

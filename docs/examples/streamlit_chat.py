@@ -71,9 +71,9 @@ def show_latest(chat_id, earlier, drawn):
     """Draw the last two messages. The whole page is drawn only when the `earlier` ones change."""
     with chats().use(chat_id) as chat:
         snapshot = chat.snapshot
-        show(chat, view.items(snapshot)[drawn:])
         if snapshot.messages[:-2] != earlier:
             st.rerun()
+        show(chat, view.items(snapshot)[drawn:])
 
 
 def show_status(chat, snapshot):

@@ -211,7 +211,7 @@ def test_text_stays_text_and_nothing_is_fetched(tab, route):
     tab.sees("2*3*4 <b>is</b> :red[24]", "Reply 1.")
     tab.send("Markup")
     tab.sees("Use a List<String> for $5 or $6.", '<input type="password">', "display: none")
-    expect(tab.page.locator("strong", has_text=re.compile("^a$"))).to_be_visible()
+    expect(tab.page.locator("strong", has_text=re.compile("^a$")).first).to_be_visible()
     for prompt, shown in ("Book markup", "needs approval"), ("Break", "overloaded ![x]"):
         tab.send(prompt)
         tab.sees(shown)

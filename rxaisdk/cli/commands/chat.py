@@ -27,7 +27,7 @@ EXAMPLES = [
 def add_arguments(parser: ArgumentParser) -> None:
     add_route_arguments(parser)
     add = parser.add_argument
-    add("message", metavar="MESSAGE", nargs="?", help="without it: ask, or read it from a pipe")
+    add("message", metavar="MESSAGE", nargs="?", help="if omitted: read a pipe, or be interactive")
     add_id_argument(parser)
     history = parser.add_mutually_exclusive_group()
     add_messages_argument(history)
@@ -94,7 +94,7 @@ def _typed_messages(out: Terminal) -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401  (line editing, where the platform has it)
     end_of_input = "Ctrl-Z and then Enter" if sys.platform == "win32" else "Ctrl-D"
-    out.line_of((f"Ctrl-C stops a reply. {end_of_input} leaves.", "dim"))
+    out.line_of((f"Ctrl-C stops the turn. {end_of_input} exits.", "dim"))
     while (text := ask("\n> ")) is not None:
         if text.strip():
             yield text
@@ -103,7 +103,7 @@ def _typed_messages(out: Terminal) -> Iterator[str]:
 def _route(arguments: Namespace, file: TranscriptFile | None) -> Route:
     id = given_id(arguments)
     if file and id and file.chat_id not in (None, id):
-        raise UsageError(f"{arguments.transcript} holds the chat {file.chat_id!r}, not {id!r}")
+        raise UsageError(f"{arguments.transcript} contains the chat {file.chat_id!r}, not {id!r}")
     id = id or (file.chat_id if file else None)
     if arguments.resume and not id:
         raise UsageError("--resume needs the chat's id: give --id, or a --transcript that has it")

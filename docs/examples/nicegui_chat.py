@@ -76,11 +76,7 @@ def apply(chat, transcript, change):
 
 def show_status(chat, box, snapshot):
     with box.clear():
-        if snapshot.error:
-            ui.label(f"The turn failed: {snapshot.error}").classes("text-negative")
-        elif snapshot.last_turn_aborted or snapshot.can_retry:
-            ending = "was stopped" if snapshot.last_turn_aborted else "is unfinished"
-            ui.label(f"The turn {ending}.")
+        ui.label(view.status_text(snapshot)).classes("empty:hidden")
         for message in snapshot.queued:
             with ui.row(align_items="center"):
                 ui.label(f"Queued: {message.text}")

@@ -82,10 +82,8 @@ def show_status(chat, snapshot):
         st.text(report.label)
         if report.fraction is not None:
             st.progress(float(report.fraction))
-    if snapshot.error:
-        st.text(f"The turn failed: {snapshot.error}")
-    elif snapshot.last_turn_aborted or snapshot.can_retry:
-        st.text(f"The turn {'was stopped' if snapshot.last_turn_aborted else 'is unfinished'}.")
+    if not snapshot.is_streaming and (status := view.status_text(snapshot)):
+        st.text(status)
     for message in snapshot.queued:
         row = st.container(horizontal=True, vertical_alignment="center")
         row.text(f"Queued: {message.text}", width="stretch")

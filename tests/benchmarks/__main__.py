@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-SECTIONS = """path sockets peer growth fairness scale interfaces streaming relay blocking_relay
-data_stream batch batch_load files view notebook exploring"""
+SECTIONS = """path sockets peer growth fairness scale interfaces seams streaming relay
+blocking_relay data_stream batch batch_load files view notebook exploring"""
 
 for name in sys.argv[1:] or SECTIONS.split():
     print(f"\n## {name}\n", flush=True)

@@ -26,7 +26,7 @@ from rxaisdk import (
     UIMessage,
     iterate,
 )
-from rxaisdk.batch import run_batch, to_dataframe
+from rxaisdk.batch import BatchResult, run_batch, to_dataframe
 from rxaisdk.batch.run import ChatOptions
 from rxaisdk.notebook import latency
 from rxaisdk.testing import ScriptedTransport
@@ -153,15 +153,17 @@ async def test_it_is_cold_and_each_chat_is_its_own():
 async def test_endless_prompts_cost_neither_stack_nor_memory():
     depths, kept = set(), []
 
+    def count_objects():
+        gc.collect()
+        kinds = ChatController, ChatSnapshot, BatchResult, asyncio.Task
+        return sum(type(thing) in kinds for thing in gc.get_objects())
+
     def measure(result):
         depths.add(len(inspect.stack(0)) if result.index % 100 < 2 else None)
         if result.index == 1900:
-            gc.collect()
-            kinds = ChatController, ChatSnapshot, type(result), asyncio.Task
-            kept.append(sum(type(thing) in kinds for thing in gc.get_objects()))
+            kept.append(count_objects())
 
-    gc.collect()
-    before = sum(type(thing) in (ChatController, ChatSnapshot) for thing in gc.get_objects())
+    before = count_objects()
     batch = run_batch(echo(), itertools.cycle(["Hi", None]), concurrency=4)
     assert await batch.do_action(measure).take(2000).count() == 2000
     assert len(depths - {None}) == 1

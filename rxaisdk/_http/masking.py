@@ -147,7 +147,7 @@ class MaskedBody(PushingBody):
 class _MaskedSuccess(MaskedBody):
     """A 2xx body, in which only a whole event or line shows whether it is an error."""
 
-    _is_oversized = False  # The start of this one was too long to hold, and has gone on.
+    _is_oversized = False  # The current event or line was too long to hold back.
 
     def __init__(self, body: AsyncIterable[bytes], secrets: Secrets, limits: Limits) -> None:
         super().__init__(body, secrets)

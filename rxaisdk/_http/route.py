@@ -161,7 +161,7 @@ class RouteTransport(PerLoopTransport[Resource]):
 
 
 def limits_of(request: ChatRequest) -> Limits:
-    """Those by which the response will be read, as far as the request tells."""
+    """The limits of the chat that made `request`, or the defaults if no chat did."""
     return request.context.read_options.limits if request.context else DEFAULT_LIMITS
 
 
@@ -170,13 +170,19 @@ def is_plain_text(response: ChatResponse) -> bool:
     return is_success(response.status_code) and media_type(response.headers) != "text/html"
 
 
+def masked_body(response: ChatResponse, secrets: Secrets, request: ChatRequest) -> MaskedBody:
+    """The body of `response`, with `secrets` masked wherever it reports an error."""
+    if not is_success(response.status_code):
+        return MaskedBody(response.body, secrets)
+    masker = MaskedLines if request.protocol == "v4" else MaskedStream
+    return masker(response.body, secrets, limits_of(request))
+
+
 def _masked(response: ChatResponse, secrets: Secrets, request: ChatRequest) -> ChatResponse:
     status, headers = response.status_code, response.headers
-    if is_success(status):
-        masker = MaskedLines if request.protocol == "v4" else MaskedStream
-        return ChatResponse(status, headers, masker(response.body, secrets, limits_of(request)))
-    headers = {name: secrets.mask_text(content) for name, content in headers.items()}
-    return ChatResponse(status, headers, MaskedBody(response.body, secrets))
+    if not is_success(status):
+        headers = {name: secrets.mask_text(content) for name, content in headers.items()}
+    return ChatResponse(status, headers, masked_body(response, secrets, request))
 
 
 def _redirect_target(source: Endpoint, response: ChatResponse) -> Endpoint | None:

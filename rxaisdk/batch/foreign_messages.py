@@ -18,9 +18,9 @@ _ROLES = {
 def role_of(item: object) -> str | None:
     """Who says `item`, or None if it is no message."""
     if not isinstance(item, (dict, Mapping)):  # The check for a dict is several times faster.
-        return (
-            item.role if isinstance(item, UIMessage) else "user" if isinstance(item, str) else None
-        )
+        if isinstance(item, UIMessage):
+            return item.role
+        return "user" if isinstance(item, str) else None
     # A list of turns may give each as `{"content": ...}`, with no role.
     role = "user" if item.keys() == {"content"} else item.get("role", item.get("from"))
     return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else None

@@ -8,13 +8,13 @@ from typing import Any
 _TICK = 0.004
 _TIMER_RESOLUTION = 0.001
 _TOLERANCE = 0.05
-# By how many times the longest stall each time may be off. A request takes several passes of the
-# loop to connect and go out, and a median hardly moves with one stall.
-_STALLS = {"time_to_first_token": 2, "median_gap": 0.1, "longest_gap": 1, "duration": 2}
+# The possible error of each time, as a multiple of the longest stall. A request takes several
+# passes of the loop to connect and go out, and a median hardly moves with one stall.
+_ERROR_FACTORS = {"time_to_first_token": 2, "median_gap": 0.1, "longest_gap": 1, "duration": 2}
 
 
 class LagMeter:
-    """Measures how late the event loop runs a timer. It would read a response as late."""
+    """Measures how late the event loop runs a timer. A response is read just as late."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -47,11 +47,10 @@ class LagMeter:
 def doubtful_times(row: Mapping[str, Any]) -> list[str]:
     """The names of the times in a result's `row` that its `lag` may have put off by over 5%."""
     lag = row.get("lag") or 0
-    return [
-        name for name, n in _STALLS.items() if row.get(name) and lag * n > row[name] * _TOLERANCE
-    ]
+    errors = {name: lag * factor for name, factor in _ERROR_FACTORS.items() if row.get(name)}
+    return [name for name, error in errors.items() if error > row[name] * _TOLERANCE]
 
 
 def too_busy(doubtful: Mapping[str, int], results: int) -> list[str]:
     """The times that are `doubtful` in enough of the results to move their 99th percentile."""
-    return [name for name in _STALLS if doubtful.get(name, 0) > results // 100]
+    return [name for name in _ERROR_FACTORS if doubtful.get(name, 0) > results // 100]

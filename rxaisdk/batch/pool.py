@@ -17,9 +17,9 @@ from .lag import LagMeter
 A = TypeVar("A")
 B = TypeVar("B")
 
-DEFAULT_SIZE = 8
+DEFAULT_CONCURRENCY = 8
 # Only this many seconds of a delay are made up for, or a long one would end in a flood of requests.
-_CATCH_UP = 0.25
+_MAX_CATCH_UP_SECONDS = 0.25
 _CANCELLED = "something that the batch's source was waiting for was cancelled"
 
 _tasks: set[asyncio.Task[None]] = set()  # The loop holds its tasks weakly.
@@ -59,14 +59,14 @@ def pooled(
     running = 0
 
     def is_full() -> bool:
-        return running + backlog.size >= size if size else backlog.size >= DEFAULT_SIZE
+        return running + backlog.size >= size if size else backlog.size >= DEFAULT_CONCURRENCY
 
     async def drain(emit: Callable[[B], None], meter: LagMeter | None) -> Exception | None:
         nonlocal running
         source, clock = items(), asyncio.get_running_loop().time
         began = next_start = woke = clock()
 
-        async def one(number: int, item: A, due: float) -> None:
+        async def run_item(number: int, item: A, due: float) -> None:
             nonlocal running
             now = clock()
             start = Start(
@@ -103,17 +103,16 @@ def pooled(
                     if next_start > woke:
                         await asyncio.sleep(next_start - clock())
                         woke = clock()
-                    next_start = max(next_start, clock() - _CATCH_UP) + 1 / rate
+                    next_start = max(next_start, clock() - _MAX_CATCH_UP_SECONDS) + 1 / rate
                 running += 1
-                group.create_task(
-                    one(number, item, began + number / rate if rate else clock() - held)
-                )
+                due = began + number / rate if rate else clock() - held
+                group.create_task(run_item(number, item, due))
         return None
 
     async def run(observer: abc.ObserverBase[B]) -> None:
         failure: BaseException | None
-        # A few chats do not keep a process busy, so a small pool spares itself the meter's timer.
-        meter = LagMeter() if rate or not size or size > DEFAULT_SIZE else None
+        # A few chats do not keep a process busy, so a small pool does not measure the lag.
+        meter = LagMeter() if rate or not size or size > DEFAULT_CONCURRENCY else None
         try:
             async with within:
                 try:

@@ -13,11 +13,9 @@ from ..operators.iterate import PacedObservable
 from ..protocol import ChatError, Limits, UIMessage
 from ..protocol.internal import MergeMetadata, as_messages
 from .conversation import Approve, Conversation
-from .pool import DEFAULT_SIZE, Start, pooled
+from .pool import DEFAULT_CONCURRENCY, Start, pooled
 from .prompts import Prompt, each_prompt
 from .result import BatchResult
-
-DEFAULT_CONCURRENCY = DEFAULT_SIZE
 
 
 class Batch(PacedObservable[BatchResult]):

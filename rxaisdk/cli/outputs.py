@@ -35,6 +35,8 @@ def guarded_output() -> Iterator[None]:
 
 
 class _GuardedStream:
+    """Stands in for stdout or stderr, and ends the program if a write fails."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 

@@ -112,7 +112,7 @@ class _Forwarder(asyncio.Protocol):
 
 
 class _HeadSplitter(_Forwarder):
-    """Has the head parsed alone. If the rest of that read is malformed, aiohttp drops both."""
+    """Gives aiohttp the head by itself, since it drops both if the same read has a bad body."""
 
     __slots__ = ()
 
@@ -127,7 +127,7 @@ class _HeadSplitter(_Forwarder):
 
 
 class HeadFirstResponse(aiohttp.ClientResponse):
-    """A response that keeps the events which came in one read with its head and a fault."""
+    """Keeps the head and the first events, even if a malformed chunk comes in the same read."""
 
     async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
         transport, inner = connection.transport, connection.protocol

@@ -48,9 +48,8 @@ class TextStreamChatTransport(TransportWrapper):
 async def _events(body: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
     decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
     yield encode_event(StartEvent()) + encode_event(StartStepEvent())
-    opening = encode_event(
-        TextStartEvent(_ID)
-    )  # It waits for text, or the status would be `streaming` too soon.
+    # This is sent with the first text, or the status would be `streaming` too soon.
+    opening = encode_event(TextStartEvent(_ID))
     async for data in body:
         if text := decoder.decode(data):
             yield opening + encode_event(TextDeltaEvent(_ID, text))

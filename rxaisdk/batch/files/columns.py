@@ -48,9 +48,9 @@ def prompt_column(names: tuple[str, ...], column: str | None) -> str:
 
 
 def _listed(names: Sequence[str], last: str = " and ") -> str:
-    quoted = [f"`{excerpt(name, 30)}`" for name in names[:12] if name] + ["more"] * (
-        len(names) > 12
-    )
+    quoted = [f"`{excerpt(name, 30)}`" for name in names[:12] if name]
+    if len(names) > 12:
+        quoted.append("more")
     return last.join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
 
 

@@ -15,12 +15,12 @@ from typing import Any
 
 import attrs
 
-from ..._http.masking import MaskedBody, MaskedStream, Secrets
-from ..._http.route import limits_of
+from ..._http.masking import Secrets
+from ..._http.route import masked_body
 from ..._util.text import excerpt
 from ...batch import Batch, BatchResult, run_batch
 from ...batch.files.result_lines import line_of
-from ...batch.run import DEFAULT_CONCURRENCY
+from ...batch.pool import DEFAULT_CONCURRENCY
 from ...chat import (
     ChatController,
     ChatRequest,
@@ -30,7 +30,6 @@ from ...chat import (
     TransportWrapper,
 )
 from ...chat.transport import CallNext
-from ...protocol.internal import is_success
 from ..files.batch_settings import BatchSettings
 from ..files.prompts import PromptFile
 from ..files.results import ResultFile
@@ -233,12 +232,7 @@ class _MaskingTransport(TransportWrapper):
         response = await call_next(request)
         if response is None:
             return None
-        body: MaskedBody
-        if is_success(response.status_code):
-            body = MaskedStream(response.body, self._secrets, limits_of(request))
-        else:
-            body = MaskedBody(response.body, self._secrets)
-        return attrs.evolve(response, body=body)
+        return attrs.evolve(response, body=masked_body(response, self._secrets, request))
 
 
 @contextmanager

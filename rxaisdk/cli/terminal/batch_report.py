@@ -78,7 +78,7 @@ class BatchStats:
         def rate(count: int) -> float | None:
             return round(count / seconds, 3) if count and seconds else None
 
-        starts = len(self._waits) - 1
+        gaps, span = len(self._waits) - 1, self._last_start
         return {
             "prompts": self.prompts,
             "good": self.succeeded,
@@ -94,9 +94,7 @@ class BatchStats:
             "usage": dict(self._usage) or None,
             "with_usage": self._with_usage,
             "rate": self._rate,
-            "started_per_second": round(starts / self._last_start, 3)
-            if starts > 0 and self._last_start
-            else None,
+            "started_per_second": round(gaps / span, 3) if gaps > 0 and span else None,
             "waited": _percentiles(sorted(self._waits)),
             "late": sum(wait > _LATE for wait in self._waits) if self._rate else 0,
             "lag": self._lag,

@@ -25,9 +25,8 @@ def _comparable(request: ChatRequest, ignored: frozenset[str]) -> dict[str, Any]
     ids = [message.id for message in request.messages]
     body: dict[str, Any] = {"trigger": request.trigger, "messages": messages}
     # A closing reply is continued whether or not the page has named it.
-    if request.message_id in (
-        ids[:-1] if ids and request.messages[-1].role == "assistant" else ids
-    ):
+    ends_in_reply = bool(ids) and request.messages[-1].role == "assistant"
+    if request.message_id in (ids[:-1] if ends_in_reply else ids):
         body["messageId"] = f"that of messages[{ids.index(request.message_id)}]"
     return body
 

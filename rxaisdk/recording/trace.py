@@ -145,24 +145,31 @@ def _why_not_applied(number: int, player: Player) -> str:
     return "the chat had been stopped" if player.is_stopped else "the response had failed"
 
 
-def _received(exchange: Exchange) -> list[list[Any]]:
-    """Each event's time, number and data, with its value or else its problem.
+class _Received(NamedTuple):
+    """An event as it was sent, with its value or else its problem."""
 
-    Unlike a chat, this reads on past an invalid event and past the limits on size.
-    """
-    found: list[list[Any]] = []
+    time: float
+    number: int
+    data: str
+    event: UIStreamEvent | None
+    problem: str | None
+
+
+def _received(exchange: Exchange) -> list[_Received]:
+    """Every event. Unlike a chat, this reads on past an invalid one and past the limits on size."""
+    found: list[_Received] = []
     if not is_success(exchange.status_code or 200):
         return found
 
     def on_chunk(number: int, data: str) -> None:
-        found.append([time, number, data, None, "it has no data"])
+        found.append(_Received(time, number, data, None, "it has no data"))
 
     def on_event(event: UIStreamEvent) -> None:
-        found[-1][3:] = event, None
+        found[-1] = found[-1]._replace(event=event, problem=None)
 
     def on_error(error: ChatError) -> None:
-        if found and found[-1][1] == error.event_number and found[-1][3] is None:
-            found[-1][4] = error.problem
+        if found and found[-1].number == error.event_number and found[-1].event is None:
+            found[-1] = found[-1]._replace(problem=error.problem)
 
     room = sum(len(data) for _, data in exchange.reads) * 3 + 100  # A bad byte decodes to three.
     limits = Limits(max_event_bytes=room, max_response_bytes=room)
@@ -174,6 +181,6 @@ def _received(exchange: Exchange) -> list[list[Any]]:
     count = len(found)
     lines.close()
     parser.close()
-    if exchange.ending == "missing" and len(found) > count and found[-1][3] is None:
-        found[-1][4] = "the file has only the start of it"
+    if exchange.ending == "missing" and len(found) > count and found[-1].event is None:
+        found[-1] = found[-1]._replace(problem="the file has only the start of it")
     return found

@@ -13,6 +13,21 @@ _MOST_BYTES = 32 * 2**20
 _LONGEST_SECONDS = 15 * 60.0
 
 
+class ResponseNumber(NamedTuple):
+    """Orders the responses of one chat. A resume has the turn of the post that it resumes."""
+
+    turn: int = 0
+    response: int = 0
+
+
+class ReportRank(NamedTuple):
+    """Orders the calls of `on_finish`, so that a lower one never overwrites a higher one."""
+
+    turn: int = 0
+    is_whole: bool = False
+    response: int = 0
+
+
 class ChatRecord:
     """One chat. It lives while a request for it is under way, or the cache keeps it."""
 
@@ -21,10 +36,10 @@ class ChatRecord:
         self.messages: Messages = ()
         self.reply_id: str | None = None
         self.posts = self.responses = 0
-        self.latest = (0, 0)
-        """The numbers of the last post that has brought a stream, and of its last response."""
-        self.reported = (0, False, 0)
-        """The best that `on_finish` has had: its post, whether it was whole, and its response."""
+        self.latest = ResponseNumber()
+        """The last response of the last turn that has brought a stream."""
+        self.reported = ReportRank()
+        """The highest that `on_finish` has been called with."""
         self.reporting = asyncio.Lock()
 
 

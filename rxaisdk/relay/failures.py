@@ -12,7 +12,7 @@ from ..protocol import AiStreamError, ChatHttpError, ChatLimitError
 from ..protocol.internal import DISCONNECTS, as_chat_error, dumps, media_type
 from .addresses import without_addresses
 
-UNSAVED = "The relay could not save the chat."
+NOT_SAVED_TEXT = "The relay could not save the chat."
 
 
 def chunk_text(error: Exception) -> str:

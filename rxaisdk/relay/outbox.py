@@ -11,7 +11,7 @@ from ..protocol.internal import DONE, encode_event
 
 KEEP_ALIVE_SECONDS = 15.0
 ABANDON_SECONDS = 60.0
-WRONG_LOOP = (
+LOOP_ENDED_TEXT = (
     "The event loop of Relay.send() ended before the body was read. Under WSGI, as in Flask or"
     " Django without ASGI, use rxaisdk.blocking.BlockingRelay in a plain view."
 )
@@ -46,7 +46,7 @@ class Outbox:
         self.is_drained = asyncio.Event()
         """The client has had the last event, or has left."""
         self._on_taken, self._on_left = on_taken, on_left
-        self._is_sealed = self._is_complete = False
+        self._is_sealed = self._has_taken_done = False
         self._inbox: Inbox[_Batch] = Inbox()  # It never has more than one batch.
         self._room = asyncio.Event()
         self._taken_at = self.loop.time()
@@ -72,7 +72,7 @@ class Outbox:
         """No more events go in. [DONE] counts as taken with the last of them."""
         self._is_sealed = True
         if not any(batch.events for batch in self._inbox.values):
-            self._drain()
+            self._mark_drained()
 
     def close(self, last: UIStreamEvent | None) -> None:
         """End the body, with `last` before its [DONE]."""
@@ -88,11 +88,13 @@ class Outbox:
             if self._inbox.values:
                 self._on_taken(self._inbox.values.popleft().events)
             self._room.set()
-            self._drain() if self._is_sealed else self.is_drained.set()
+            if self._is_sealed:
+                self._mark_drained()
+            self.is_drained.set()
 
     async def take(self) -> bytes:
         if not self.was_read and self.loop.is_closed():
-            raise RuntimeError(WRONG_LOOP)
+            raise RuntimeError(LOOP_ENDED_TEXT)
         self.was_read = True
         try:
             await self._inbox.ready()
@@ -108,12 +110,12 @@ class Outbox:
         self._on_taken(events)
         self._room.set()
         if self._is_sealed:
-            self._drain()
+            self._mark_drained()
         return bytes(data)
 
-    def _drain(self) -> None:
-        if not self._is_complete:
-            self._is_complete = True
+    def _mark_drained(self) -> None:
+        if not self._has_taken_done:
+            self._has_taken_done = True
             self._on_taken([DoneEvent()])
         self.is_drained.set()
 

@@ -15,8 +15,8 @@ from ..operators.stage import Joinable, Sink, Stage, join, operator
 from ..protocol import ErrorEvent, FinishEvent, UIStreamEvent
 from ..protocol.internal import fast_evolve
 from .addresses import without_addresses
-from .failures import UNSAVED, chunk_text
-from .outbox import WRONG_LOOP, Outbox
+from .failures import NOT_SAVED_TEXT, chunk_text
+from .outbox import LOOP_ENDED_TEXT, Outbox
 from .repair import StreamRepairer
 from .transcripts import ClientTranscript
 from .upstream import UpstreamEvents
@@ -61,7 +61,7 @@ class RelayedResponse:
                 await self._stopped.wait()
         except asyncio.CancelledError:  # The loop is shutting down.
             if not (outbox.was_read or outbox.has_left):
-                log.error("%s", WRONG_LOOP)
+                log.error("%s", LOOP_ENDED_TEXT)
             outbox.leave()
             raise
         finally:
@@ -69,7 +69,7 @@ class RelayedResponse:
             await upstream.aclose()
             if not self.reported.done():
                 await self._report()
-            if self._is_whole or upstream.has_gone_on:
+            if self._is_whole or upstream.has_events_since_detach:
                 await transcript.report_rest(self._cause)
             transcript.close(is_finished=self._is_whole and not (self._cause or outbox.has_left))
 
@@ -86,7 +86,7 @@ class RelayedResponse:
 
     async def _report(self) -> None:
         is_saved = await self._transcript.report(self._cause)
-        self.outbox.close(None if is_saved or self._has_error_chunk else ErrorEvent(UNSAVED))
+        self.outbox.close(None if is_saved or self._has_error_chunk else ErrorEvent(NOT_SAVED_TEXT))
         self.reported.set_result(None)
 
     def _on_event(self, event: UIStreamEvent) -> None:

@@ -25,7 +25,7 @@ from ..protocol.internal import (
     value,
     with_messages,
 )
-from .cache import ResumeCache
+from .cache import ReportRank, ResponseNumber, ResumeCache
 
 
 @value
@@ -55,7 +55,7 @@ class ClientTranscript:
         self._cache, self._request, self._on_finish = cache, request, on_finish
         record = self.record = cache.record(request.conversation_id)
         record.posts += not request.is_resume
-        self._turn = record.latest[0] if request.is_resume else record.posts
+        self._turn = record.latest.turn if request.is_resume else record.posts
         self._number = 0
         self._headers: Mapping[str, str] = {}
         self._reader = ResponseReader(ReadOptions())
@@ -73,7 +73,7 @@ class ClientTranscript:
         request, record = self._request, self.record
         self._headers = headers
         self._number = record.responses = record.responses + 1
-        record.latest = max(record.latest, (self._turn, self._number))
+        record.latest = max(record.latest, ResponseNumber(self._turn, self._number))
         messages = request.messages or (record.messages if request.is_resume else ())
         # In both cases, what `on_finish` would store as the transcript would wipe out the chat.
         if self._on_finish and request.is_resume and not messages:
@@ -134,12 +134,12 @@ class ClientTranscript:
         record = self.record
         if not (self._on_finish and (details := self._details(reader, cause))):
             return not self._is_unstorable
-        rank = self._turn, not (details.is_abort or details.is_error), self._number
+        rank = ReportRank(self._turn, not (details.is_abort or details.is_error), self._number)
         async with record.reporting:
             # A later turn or a fuller reply is stored by now, or this very reply is, and whole.
-            if rank < record.reported or (rank == record.reported and rank[1]):
+            if rank < record.reported or (rank == record.reported and rank.is_whole):
                 return True
-            if self._turn == record.latest[0]:
+            if self._turn == record.latest.turn:
                 record.messages = details.messages
             try:
                 await maybe_await(self._on_finish(details))

@@ -65,8 +65,7 @@ class UpstreamEvents(abc.DisposableBase):
     ) -> None:
         self.info = ResponseInfo(is_resume=request.is_resume)
         self.server_name = transport.server_name
-        self.has_gone_on = False
-        """More events have come since `detach`."""
+        self.has_events_since_detach = False
         self.has_ended = False
         """The subscriber has been told how the stream ended."""
         self._transport, self._request, self._options = transport, request, options
@@ -181,7 +180,7 @@ class UpstreamEvents(abc.DisposableBase):
             await attempt.pause.wait()
             await self._resume()
         error = self._reader.concluded().error
-        if not (error and self._is_detached and not self.has_gone_on):
+        if not (error and self._is_detached and not self.has_events_since_detach):
             self.has_ended = True
             self._observer.on_error(error) if error else self._observer.on_completed()
 
@@ -211,7 +210,7 @@ class UpstreamEvents(abc.DisposableBase):
         elif stage is _CLOSING and self._body:
             self._body.expect_close()
         for event in reader.new_events:
-            self.has_gone_on = self._is_detached
+            self.has_events_since_detach = self._is_detached
             self._observer.on_next(event)
 
     def _stop_parsing(self) -> None:

@@ -15,7 +15,7 @@ OpenAttachment = Callable[[str], IO[bytes]]
 """Opens, by its name, a file that holds a body and was saved beside the HAR or in its zip."""
 
 _PLAIN_NAME = re.compile(r"[^/\\:\x00-\x1f]{1,255}")
-_LEAST_CUT = 1_000_000
+_SMALLEST_CUT_BODY = 1_000_000
 _UTF_8 = re.compile(r"charset\s*=\s*\"?utf-?8", re.IGNORECASE)
 # Browsers use WHATWG's windows-1252. It falls back to Latin-1 for the bytes that Python's codec
 # leaves undefined.
@@ -84,7 +84,7 @@ def saved_part(body: bytes, true_size: Any) -> bytes | None:
     if body.endswith(b"\0"):
         return body.rstrip(b"\0")
     # A size alone proves nothing for a small body, which someone may have edited to share it.
-    is_short = type(true_size) is int and true_size > len(body) >= _LEAST_CUT
+    is_short = type(true_size) is int and true_size > len(body) >= _SMALLEST_CUT_BODY
     return body if is_short and b"[DONE]" not in body[-20:] else None
 
 

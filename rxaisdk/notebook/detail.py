@@ -8,21 +8,18 @@ from .._util.text import excerpt, printable
 from ..protocol.internal import is_success
 from ..recording.trace import TraceEntry
 from ..testing import Finding
+from ..testing.report import problem_line
 from ..view.html import button, quiet, value_block
 from ..view.tree import Element, Node, div
 from .steps import StepRow, Steps
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]\s*[\]}]|[\[\]{},:]|[^\s"\[\]{},:]+')
-_ENOUGH = 200_000  # More characters than `value_block` shows before "Show all".
-
-
-def problem_of(finding: Finding) -> str:
-    return str(finding).rpartition("\n  fix: ")[0]
+_PREVIEW_LENGTH = 200_000  # More characters than `value_block` shows before "Show all".
 
 
 def finding_card(finding: Finding, prefix: str = "") -> str:
     return (
-        f'<div class="rxai-card rxai-{finding.severity}">{prefix}{escape(problem_of(finding))}'
+        f'<div class="rxai-card rxai-{finding.severity}">{prefix}{escape(problem_line(finding))}'
         f"<br><b>Fix:</b> {escape(finding.fix)}</div>"
     )
 
@@ -74,7 +71,7 @@ def _event(entry: TraceEntry, more: str | None) -> Iterator[Node]:
         yield f'<div class="rxai-card"><b>Not applied:</b> {escape(entry.not_applied)}</div>'
     if entry.request.exchange.was_data_stream or not entry.request.exchange.is_framed:
         yield quiet("The file is not SSE, so this event was converted from it on loading.")
-    text = entry.data[: _ENOUGH if more else None]
+    text = entry.data[: _PREVIEW_LENGTH if more else None]
     is_json = entry.event or entry.payload() is not None
     yield value_block(_indented(text) if is_json and text != "[DONE]" else text, more)
 

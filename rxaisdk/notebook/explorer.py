@@ -130,7 +130,8 @@ class Explorer(PageWidget):
         ends, last_ended = self._ends[chat], entry.request.number - (entry.kind != "end")
         count = bisect_right(ends, last_ended, key=lambda end: end.request.number)
         # After a move back, start over: a later response may have replaced an earlier one.
-        _note(self._transcript, ends[self._ends_noted if count >= self._ends_noted else 0 : count])
+        start = self._ends_noted if count >= self._ends_noted else 0
+        _note_endings(self._transcript, ends[start:count])
         self._ends_noted = count
 
     def _draw(self) -> None:
@@ -169,7 +170,7 @@ class Explorer(PageWidget):
             if len(chats) > 1:
                 content.append(f"<h4>Chat {escape(_chat_name(chat))}</h4>")
             transcript = Transcript(self._renderers)
-            _note(transcript, ends)
+            _note_endings(transcript, ends)
             content += transcript.render(ends[-1].snapshot)
         return page(*content, _and_more(len(chats) - _MOST_SAVED_CHATS, "chats"), css=css)
 
@@ -219,7 +220,7 @@ class Explorer(PageWidget):
         self._select(row.last if found is None else found)
 
 
-def _note(transcript: Transcript, ends: list[TraceEntry]) -> None:
+def _note_endings(transcript: Transcript, ends: list[TraceEntry]) -> None:
     for end in ends:
         snapshot = end.snapshot
         transcript.note_ending(snapshot.messages, snapshot.error, snapshot.last_turn_aborted)

@@ -10,13 +10,41 @@ from ..protocol import (
     AppendPartEvent,
     DataEvent,
     ReasoningDeltaEvent,
+    ReasoningEndEvent,
+    ReasoningStartEvent,
     TextDeltaEvent,
+    TextEndEvent,
+    TextStartEvent,
+    ToolApprovalRequestEvent,
+    ToolInputAvailableEvent,
     ToolInputDeltaEvent,
+    ToolInputErrorEvent,
+    ToolInputStartEvent,
+    ToolOutputAvailableEvent,
+    ToolOutputDeniedEvent,
+    ToolOutputErrorEvent,
     UIStreamEvent,
 )
 from ..recording import Recording
 from ..recording.trace import TraceEntry, trace
 from .steps import FAILURE_EVENTS
+
+_TEXT_EVENTS = (
+    TextStartEvent,
+    TextDeltaEvent,
+    TextEndEvent,
+    ReasoningStartEvent,
+    ReasoningDeltaEvent,
+    ReasoningEndEvent,
+)
+_NAMED_CALL_EVENTS = ToolInputStartEvent, ToolInputAvailableEvent, ToolInputErrorEvent
+_OTHER_CALL_EVENTS = (
+    ToolInputDeltaEvent,
+    ToolApprovalRequestEvent,
+    ToolOutputAvailableEvent,
+    ToolOutputErrorEvent,
+    ToolOutputDeniedEvent,
+)
 
 
 @attrs.define(eq=False)
@@ -48,13 +76,15 @@ class Lane:
 
 def lanes_of(recording: Recording, *, is_timed: bool) -> list[Lane]:
     """The lanes in the order of their requests. Unless `is_timed`, a time is a count of steps."""
-    found = _Lanes(names_chats=len(recording.chats) > 1)
+    builder = _LaneBuilder(names_chats=len(recording.chats) > 1)
     for step, entry in enumerate(trace(recording.exchanges)):
-        found.add(entry, entry.time if is_timed else step)
-    return found.all
+        builder.add(entry, entry.time if is_timed else step)
+    return builder.all
 
 
-class _Lanes:
+class _LaneBuilder:
+    """Sorts the entries of a trace, in order, into lanes."""
+
     def __init__(self, *, names_chats: bool) -> None:
         self.all: list[Lane] = []
         self._names_chats = names_chats
@@ -102,10 +132,12 @@ class _Lanes:
             key, label, kind = ("part", str(len(self.all))), event.type, "part"
         elif isinstance(event, DataEvent):
             key, label = (event.type, event.id), event.type
-        elif kind in ("text", "reasoning") and hasattr(event, "id"):
+        elif isinstance(event, _TEXT_EVENTS):
             key, label = (kind, event.id), kind
-        elif hasattr(event, "tool_call_id"):
-            key, label = (kind, event.tool_call_id), getattr(event, "tool_name", event.tool_call_id)
+        elif isinstance(event, _NAMED_CALL_EVENTS):
+            key, label = (kind, event.tool_call_id), event.tool_name
+        elif isinstance(event, _OTHER_CALL_EVENTS):
+            key, label = (kind, event.tool_call_id), event.tool_call_id
         else:
             return None
         lane = self._parts.get(key)

@@ -6,9 +6,9 @@ from html import escape
 
 from .._util.text import excerpt
 from ..testing import Finding
+from ..testing.report import problem_line
 from ..view.html import quiet
 from ..view.tree import Element, div
-from .detail import problem_of
 from .steps import StepRow, Steps
 from .timeline import COLOURS, GREY
 
@@ -105,7 +105,7 @@ class Table:
 
     def _line(self, row: StepRow, finding: Finding | None, is_fix: bool, step: int) -> str:
         if finding:
-            text = f"fix: {finding.fix}" if is_fix else problem_of(finding)
+            text = f"fix: {finding.fix}" if is_fix else problem_line(finding)
             start = f'<div class="rxai-line rxai-{finding.severity}" data-row="{row.first}">'
             return f'{start}<span title="{escape(text)}">{escape(text)}</span></div>'
         entry, count = row.entry, row.count

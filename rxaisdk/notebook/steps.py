@@ -78,8 +78,8 @@ class StepRow:
     part: _StreamedText | None = None
     offset: int = 0
     """The index of its first delta in `part`."""
-    said: str = ""
-    """For a request: the text of the messages that the chat had not posted before."""
+    new_texts: list[str] = attrs.Factory(list)
+    """For a request: the texts of the messages that the chat had not posted before."""
 
     @property
     def last(self) -> int:
@@ -118,7 +118,7 @@ class StepRow:
                 exchange.status_code and f"HTTP {exchange.status_code}",
                 excerpt(exchange.chat_id, 16),
                 entry.request.trigger,
-                excerpt(self.said.rpartition("\0")[2], 60),
+                excerpt("".join(self.new_texts[-1:]), 60),
             ]
             return excerpt(" · ".join(map(str, filter(None, words))), 160)
         payload = entry.payload()
@@ -128,9 +128,9 @@ class StepRow:
         return excerpt(json.dumps(fields, ensure_ascii=False)[1:-1], 120)
 
     @cached_property
-    def _haystack(self) -> str:
+    def _searchable_text(self) -> str:
         entry = self.entry
-        texts = [self.type, entry.data, self.said, *self.marks, *map(str, self.findings)]
+        texts = [self.type, entry.data, *self.new_texts, *self.marks, *map(str, self.findings)]
         if entry.kind != "event":
             texts += self.summary, entry.request.exchange.chat_id * (entry.kind == "request")
         elif "\\" in entry.data and not self.part:  # Find "å" where the server wrote "\u00e5".
@@ -144,7 +144,7 @@ class StepRow:
         found = self.part.find(text, self.offset, self.offset + self.count) if self.part else None
         if found is not None:
             return min(self.first + found - self.offset, self.last)
-        return self.last if text in self._haystack else None
+        return self.last if text in self._searchable_text else None
 
 
 class Steps:
@@ -195,7 +195,7 @@ class Steps:
             if part:
                 row.part, row.offset = part, len(part.deltas) - 1
             elif entry.kind == "request":
-                row.said = _newly_said(entry, posted)
+                row.new_texts = _new_texts(entry, posted)
             self.rows.append(row)
             run = row if part and not here else None
 
@@ -217,11 +217,11 @@ def _take_findings(entry: TraceEntry, left: dict[int | None, list[Finding]]) -> 
     return [finding for finding in general if finding.problem == warning]
 
 
-def _newly_said(entry: TraceEntry, posted: set[int]) -> str:
-    """The texts of a request's question and of its messages that are not in `posted`, by NULs."""
+def _new_texts(entry: TraceEntry, posted: set[int]) -> list[str]:
+    """The texts of a request's question and of its messages that are not in `posted`."""
     request = entry.request.exchange.request
     if request is None or entry.request.exchange.is_resume:
-        return ""
+        return []
     # Requests share the messages that they repeat, so an `id()` tells them apart.
     messages, last = request.messages, len(request.messages) - 1
     new = [
@@ -230,7 +230,7 @@ def _newly_said(entry: TraceEntry, posted: set[int]) -> str:
         if (id(message) not in posted or index == last) and message.role != "assistant"
     ]
     posted.update(map(id, messages))
-    return "\0".join(new)
+    return new
 
 
 def row_at(rows: list[StepRow], step: int) -> int:

@@ -37,7 +37,7 @@ def timeline(source: Recording | str | os.PathLike[str], **options: Any) -> "Fig
     recording = as_recording(source, options)
     is_timed = any(exchange.is_timed for exchange in recording.exchanges)
     lanes = lanes_of(recording, is_timed=is_timed)
-    labelled = _most_telling(lanes)
+    labelled = _lanes_to_label(lanes)
     thin = min(_SHARED_ROWS / max(len(lanes) - len(labelled), 1), 0.5)
     heights = [1 if lane in labelled else thin for lane in lanes]
     tops = list(accumulate(heights, initial=-0.5))
@@ -67,7 +67,7 @@ def timeline(source: Recording | str | os.PathLike[str], **options: Any) -> "Fig
     return figure
 
 
-def _most_telling(lanes: list[Lane]) -> set[Lane]:
+def _lanes_to_label(lanes: list[Lane]) -> set[Lane]:
     """The lanes to label: those in trouble, the longest parts, the requests, and then the rest."""
     by_length = sorted(lanes, key=lambda lane: lane.start - lane.end)
     longest = set([lane for lane in by_length if lane.kind != "request"][:_LONGEST_PARTS])

@@ -22,8 +22,13 @@ class Finding(Value):
     """Which response of a recording it is in."""
 
     def __str__(self) -> str:
-        location = "" if self.event is None else f" at event {self.event}"
-        return f"{self.severity}{location}: {self.problem}\n  fix: {self.fix}"
+        return f"{problem_line(self)}\n  fix: {self.fix}"
+
+
+def problem_line(finding: Finding) -> str:
+    """The finding's severity, place and problem, without its fix."""
+    location = "" if finding.event is None else f" at event {finding.event}"
+    return f"{finding.severity}{location}: {finding.problem}"
 
 
 @attrs.frozen(repr=False)

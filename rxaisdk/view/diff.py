@@ -50,12 +50,12 @@ class _Changes(Stage[ChatSnapshot, PartChange]):
         self, observer: abc.ObserverBase[PartChange], scheduler: abc.SchedulerBase | None
     ) -> None:
         super().__init__(observer, scheduler)
-        self._tracker = _Tracker()
+        self._differ = _ItemDiffer()
 
     def on_next(self, value: ChatSnapshot) -> None:
         if type(value) is not ChatSnapshot:
             return self.on_error(wrong_kind(value, "snapshots"))
-        for change in self._tracker.update(value):
+        for change in self._differ.update(value):
             self.emit(change)
 
 
@@ -67,7 +67,7 @@ def _differing(old: Sequence[object], new: Sequence[object]) -> Iterator[int]:
     return compress(count(), map(is_not, old, new))
 
 
-class _Tracker:
+class _ItemDiffer:
     """Remembers the items of the last snapshot, and looks again only at what may have changed."""
 
     def __init__(self) -> None:
@@ -118,12 +118,8 @@ class _MessageItems:
     ) -> Iterator[PartChange]:
         """The changes, for a message whose first item is at `start`."""
         old, parts = self._message, message.parts
-        is_alike = (old.id, old.role, self.key, self._state) == (
-            message.id,
-            message.role,
-            key,
-            state,
-        )
+        is_same_message = (old.id, old.role) == (message.id, message.role)
+        is_alike = is_same_message and (self.key, self._state) == (key, state)
         indexes: Sequence[int] = range(len(parts))
         if is_alike and old.metadata is message.metadata:
             indexes = [*_differing(old.parts, parts), *indexes[len(old.parts) :]]

@@ -39,7 +39,7 @@ def _escape(found: re.Match[str]) -> str:
     return "\\" + found[0] if found["backslashed"] else f"&#{ord(found[0])};"
 
 
-def words(text: str, *, has_links: bool = True) -> str:
+def inline_text(text: str, *, has_links: bool = True) -> str:
     """`text` on one line, to show as it is. With `has_links`, its http(s) addresses are links."""
     if not ("://" in text or _REWRITTEN.search(text)):
         return escaped(text)
@@ -63,7 +63,7 @@ def typed_lines(text: str) -> str:
     for line in _LINE_BREAK.split(printable(text).expandtabs(4)):
         line = _INDENT.sub(lambda found: "\xa0" * len(found[0]), line.rstrip())
         pieces = enumerate(_ARROW.split(line))
-        shown = joined([code_span(piece) if n % 2 else words(piece) for n, piece in pieces])
+        shown = joined([code_span(piece) if n % 2 else inline_text(piece) for n, piece in pieces])
         lines.append(shown.replace("\xa0", "&#160;"))
     return "  \n".join(lines).replace("  \n  \n", "\n\n").strip()
 
@@ -105,8 +105,8 @@ def destination(url: str) -> str:
 def markdown_link(url: str, label: str) -> str:
     """A link if `url` is http(s), and otherwise `label` with the address as text."""
     if LIVE_URL.match(url):
-        return f"[{words(label, has_links=False)}]({destination(url)})"
-    return words(with_address(label, url), has_links=False)
+        return f"[{inline_text(label, has_links=False)}]({destination(url)})"
+    return inline_text(with_address(label, url), has_links=False)
 
 
 def with_address(label: str, url: str) -> str:

@@ -114,18 +114,18 @@ class PartRenderer:
         self._is_whole = False
         self._markdown_renderer: MarkdownRenderer | None = None
         self._part: UIPart | None = None
-        self._look: tuple[object, ...] = ()
+        self._settings: tuple[object, ...] = ()
         self._node = div("")
 
     def render(self, item: PartView | None, can_decide: bool = False) -> Element:
         if item is None:
             return div("rxai-part")
-        look = item.label, item.message.role, can_decide
+        settings = item.label, item.message.role, can_decide
         # Comparing two versions of a streaming part would read the whole of both.
-        can_compare = look == self._look and item.status is not PartStatus.STREAMING
+        can_compare = settings == self._settings and item.status is not PartStatus.STREAMING
         if not (can_compare and (item.part is self._part or item.part == self._part)):
             self._node = div("rxai-part", *self._content(item.part, item, can_decide))
-        self._part, self._look = item.part, look
+        self._part, self._settings = item.part, settings
         return self._node
 
     def show_whole(self) -> None:

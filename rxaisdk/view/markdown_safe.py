@@ -11,15 +11,15 @@ from .escaping import (
     code_block,
     code_span,
     destination,
+    inline_text,
     joined,
     markdown_link,
     with_address,
-    words,
 )
 from .growing import CODE, Cut, block_tokens, parser, pieces
 
 _MARKS = {"em": "*", "strong": "**", "s": "~~"}
-_RULES = {"text-align:center": ":-:", "text-align:right": "--:"}
+_ALIGNMENTS = {"text-align:center": ":-:", "text-align:right": "--:"}
 
 
 def _normalized(text: str) -> str:
@@ -72,7 +72,7 @@ class _Writer:
         """What is to follow the last line: a line break, or a blank line too."""
         self._lists: list[int | None] = []
         """The next number of each open list. A list of bullets has None."""
-        self._rules: list[str] = []
+        self._alignments: list[str] = []
         self._leaf = ""
         """The tag of the last paragraph, heading, table or cell that was opened."""
         self._code: tuple[str, str] | None = None
@@ -80,9 +80,9 @@ class _Writer:
 
     def copy(self) -> "_Writer":
         self._out = [self.text()]
-        twin = _Writer()
-        vars(twin).update({name: copy.copy(item) for name, item in vars(self).items()})
-        return twin
+        clone = _Writer()
+        vars(clone).update({name: copy.copy(item) for name, item in vars(self).items()})
+        return clone
 
     def text(self) -> str:
         return "".join(self._out)
@@ -141,12 +141,12 @@ class _Writer:
                 self._leaf = token.tag
                 self._out.append(" ")
                 if token.tag == "th":
-                    self._rules.append(_RULES.get(str(token.attrs.get("style")), "---"))
+                    self._alignments.append(_ALIGNMENTS.get(str(token.attrs.get("style")), "---"))
             case "th_close" | "td_close":
                 self._out.append(" |")
             case "thead_close":
-                self._out.append(f"\n| {' | '.join(self._rules)} |")
-                self._rules = []
+                self._out.append(f"\n| {' | '.join(self._alignments)} |")
+                self._alignments = []
             case "tr_open" if self._leaf != "table":
                 self._out.append("\n|")
 
@@ -175,7 +175,7 @@ class _Writer:
         for token in parser.parseInline(source, env)[0].children or ():
             match token.type:
                 case "text":
-                    row.append(words(token.content, has_links=href is None))
+                    row.append(inline_text(token.content, has_links=href is None))
                 case "code_inline":
                     delimiters = "|" * (self._leaf in ("th", "td")) + "[]" * (href is not None)
                     row.append(code_span(token.content, delimiters=delimiters))
@@ -190,7 +190,8 @@ class _Writer:
                     row.append("[" if LIVE_URL.match(href) else "")
                 case "link_close" if href is not None:
                     is_live, is_shown = LIVE_URL.match(href), token.markup == "autolink"
-                    address = "" if is_shown else words(with_address("", href), has_links=False)
+                    suffix = "" if is_shown else with_address("", href)
+                    address = inline_text(suffix, has_links=False)
                     row.append(f"]({destination(href)})" if is_live else address)
                     href = None
                 case _:

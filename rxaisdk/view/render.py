@@ -26,10 +26,10 @@ from .escaping import (
     code_block,
     code_span,
     escaped,
+    inline_text,
     markdown_link,
     typed_lines,
     without_formulas,
-    words,
 )
 from .html import INLINE_IMAGE, PartRenderer, Renderers, call_notes, call_values, value_text
 from .markdown_safe import GrowingMarkdown, safe_markdown
@@ -102,7 +102,7 @@ def _cut_mark(item: PartView) -> EndMark | None:
 
 def _ending_markdown(ending: EndMark | None) -> str:
     if ending and ending.error:
-        return f"**{ending.word}:** {words(str(ending.error))}"
+        return f"**{ending.word}:** {inline_text(str(ending.error))}"
     return f"*{ending.word}.*" if ending else ""
 
 
@@ -111,7 +111,7 @@ def _chat_blocks(snapshot: ChatSnapshot, renderers: Renderers, has_speakers: boo
     last = len(snapshot.messages) - 1
     for position, message in enumerate(snapshot.messages):
         state = states.get(position, EARLIER)
-        blocks.append(f"**{words(message.role.capitalize())}**" if has_speakers else "")
+        blocks.append(f"**{inline_text(message.role.capitalize())}**" if has_speakers else "")
         for item in message_items(snapshot, position, state):
             blocks += _item_blocks(item, renderers)
         if not (position == last and turn_ending(snapshot)):
@@ -159,7 +159,7 @@ def _prose(item: PartView, text: str) -> str:
 
 def _reference(part: FileUIPart | SourceUrlUIPart | SourceDocumentUIPart) -> str:
     if isinstance(part, SourceDocumentUIPart):
-        return f"Source: {words(part.title)}"
+        return f"Source: {inline_text(part.title)}"
     if isinstance(part, SourceUrlUIPart):
         return f"Source: {markdown_link(part.url, part.title or part.url)}"
     if INLINE_IMAGE.fullmatch(part.url):

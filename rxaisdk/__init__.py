@@ -24,9 +24,8 @@ _ON_DEMAND = (
     "notebook",
 )
 
-if (
-    not TYPE_CHECKING
-):  # A type checker follows the stars. With `__getattr__` it would accept any name.
+# A type checker follows the stars. With `__getattr__` in view, it would accept any name.
+if not TYPE_CHECKING:
     from . import chat, protocol
 
     __all__ = sorted([*chat.__all__, *protocol.__all__, "iterate"])

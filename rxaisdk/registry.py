@@ -15,8 +15,11 @@ from ._util.loops import running_loop
 from .blocking import BlockingChat
 from .blocking.loop import shared_loop
 from .chat import ChatController
+from .protocol import ChatError
 
 __all__ = ["ChatLease", "ChatRegistry"]
+
+_LEAST_SECONDS_BETWEEN_SAVES = 5.0
 
 Id = TypeVar("Id", bound=Hashable)
 Chat = TypeVar("Chat", bound=ChatController | BlockingChat)
@@ -90,19 +93,18 @@ class ChatRegistry(Generic[Id, Chat]):
     async def _expire(self, id: Id, entry: _Entry[Chat]) -> None:
         await asyncio.sleep(self._keep)
         chat: ChatController | BlockingChat | None = entry.chat
-        if isinstance(chat, BlockingChat):
-            snapshot = await asyncio.wrap_future(chat.background.idle())
-        else:
-            snapshot = await cast(ChatController, chat).idle()
+        assert chat
+        while not await _is_saved_when_idle(chat):
+            await asyncio.sleep(max(self._keep, _LEAST_SECONDS_BETWEEN_SAVES))
         with self._lock:  # Queued messages are in no checkpoint, so closing would lose them.
-            if entry.users or snapshot.queued or self._entries.get(id) is not entry:
+            if entry.users or chat.snapshot.queued or self._entries.get(id) is not entry:
                 return
             del self._entries[id]
         try:
             if isinstance(chat, BlockingChat):
                 chat.background.close()
             else:
-                await cast(ChatController, chat).aclose()
+                await chat.aclose()
         except Exception:
             log.exception("A chat that is no longer used failed to close")
 
@@ -145,6 +147,19 @@ class ChatLease(Generic[Chat]):
 
     async def __aexit__(self, *exc_info: object) -> None:
         self.__exit__()
+
+
+async def _is_saved_when_idle(chat: ChatController | BlockingChat) -> bool:
+    try:
+        if isinstance(chat, BlockingChat):
+            await asyncio.wrap_future(chat.background.idle())
+            await asyncio.wrap_future(chat.background.ensure_saved())
+        else:
+            await chat.idle()
+            await chat.ensure_saved()
+    except ChatError:  # The chat has logged it.
+        return False
+    return True
 
 
 def _require_chat(chat: Chat) -> Chat:

@@ -39,7 +39,10 @@ def as_stored(item: Mapping[str, Any]) -> Mapping[str, Any]:
     """`item` as `read_stored_message` takes it. Raises ValueError."""
     role = role_of(item)
     if role is None:
-        raise ValueError(f"an object with the keys {excerpt(str(list(item)))} has no `role`")
+        raise ValueError(
+            f"an object with the keys {excerpt(str(list(item)))} has no `role`, and no `prompt`."
+            " For a table with other columns, use load_prompts"
+        )
     if "role" not in item and "value" in item:
         # ShareGPT's other keys repeat the text, or rate it, and so they stay behind.
         return {"role": role, "content": item["value"]}

@@ -75,6 +75,8 @@ class BatchResult:
 
 
 def each_result(results: Iterable[BatchResult]) -> Iterator[BatchResult]:
+    if isinstance(results, BatchResult):
+        raise TypeError("this takes a list of results: write `await run_batch(...).to_list()`")
     for result in results:
         if not isinstance(result, BatchResult):
             raise TypeError(

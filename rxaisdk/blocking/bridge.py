@@ -11,10 +11,13 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
+from reactivex import Observable
+
 from .._util.callbacks import log, maybe_await
 from .._util.loops import after_fork, never_collect
 from ..chat import ChatController
 from ..chat.hosted import HostedController
+from ..operators.stage import join
 from ..protocol import ChatSnapshot
 from ..protocol.internal import stopped
 from .executor import CallerThreadExecutor, InterruptedCallError
@@ -41,6 +44,10 @@ class ControllerBridge:
         """The controller, once it belongs to the shared loop, and not to one of the caller's."""
         self.controller.loop = shared_loop()
         return self.controller
+
+    def observe(self, pick: Callable[[ChatController], Observable[T]]) -> Observable[T]:
+        """It is picked at each subscription, since a fork can replace the controller."""
+        return Observable(lambda observer, _: join(pick(self.on_shared_loop()), observer))
 
     # Calls
 

@@ -10,7 +10,6 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, ov
 from reactivex import Observable
 
 from ..chat import ApprovalDecision, ChatController, ChatFinishDetails, Turn
-from ..operators.stage import join
 from ..protocol import ChatSnapshot, DataEvent, PendingApproval, UIMessage, UIStreamEvent
 from .bridge import ControllerBridge
 from .turn import BlockingTurn
@@ -80,7 +79,7 @@ class _Observed(Generic[T]):
         self._pick, self.__doc__ = attrgetter(name), getattr(ChatController, name).__doc__
 
     def __get__(self, chat: "BlockingChat | None", owner: type | None = None) -> Observable[T]:
-        return chat._observe(self._pick) if chat else cast(Observable[T], self)
+        return chat._bridge.observe(self._pick) if chat else cast(Observable[T], self)
 
 
 class Streaming:
@@ -132,6 +131,10 @@ class Background:
     def idle(self) -> Future[ChatSnapshot]:
         """A future of the snapshot, done when no turn is running or about to run."""
         return self._bridge.submit(ChatController.idle)
+
+    def ensure_saved(self) -> Future[ChatSnapshot]:
+        """Wait for `on_checkpoint`, and repeat its last call if that failed."""
+        return self._bridge.submit(ChatController.ensure_saved)
 
     def close(self) -> Future[ChatSnapshot]:
         """Stop the turn, finish saving, complete the observables and release the transport."""
@@ -226,11 +229,15 @@ class BlockingChat:
 
     @_like(ChatController.turn)
     def turn(self, /, *arguments: Any, **options: Any) -> Observable[ChatSnapshot]:
-        return self._observe(lambda chat: chat.turn(*arguments, **options))
+        return self._bridge.observe(lambda chat: chat.turn(*arguments, **options))
 
     def idle(self) -> ChatSnapshot:
         """Wait until no turn is running or about to run, and return the snapshot."""
         return self._bridge.run(ChatController.idle)
+
+    def ensure_saved(self) -> None:
+        """Wait for `on_checkpoint`, and repeat its last call if that failed. Raises `ChatError`."""
+        self._bridge.run(ChatController.ensure_saved)
 
     def close(self) -> None:
         """Stop the turn, finish saving, complete the observables and release the transport."""
@@ -249,8 +256,3 @@ class BlockingChat:
             return self.respond_to_approvals([decision])
         self._bridge.command(lambda c: c.approve(approval) if is_yes else c.deny(approval, reason))
         return self.snapshot
-
-    def _observe(self, pick: Callable[[ChatController], Observable[T]]) -> Observable[T]:
-        """It is picked at each subscription, since a fork can replace the controller."""
-        bridge = self._bridge
-        return Observable(lambda observer, _: join(pick(bridge.on_shared_loop()), observer))

@@ -14,6 +14,8 @@ _WIND_DOWN_SECONDS = 5.0
 
 
 class _LoopThread(threading.Thread):
+    """The daemon thread that runs the shared loop until the process exits."""
+
     def __init__(self) -> None:
         super().__init__(name="rxaisdk-loop", daemon=True)
         self.loop = asyncio.new_event_loop()

@@ -38,7 +38,7 @@ def _run(executor: CallerThreadExecutor, work: Callable[[], Awaitable[T]]) -> T:
         executor.leave(token)
 
 
-class _Reader:
+class _ReadingThread:
     """The thread that reads one body. A plain `on_finish` waits for it until the body is closed."""
 
     def __init__(self, spare: CallerThreadExecutor) -> None:
@@ -61,7 +61,7 @@ class _Reader:
 class BlockingBody:
     """An iterator of a response's bytes. WSGI servers call its `close`."""
 
-    def __init__(self, response: ChatResponse, reader: _Reader) -> None:
+    def __init__(self, response: ChatResponse, reader: _ReadingThread) -> None:
         self._reads, self._reader = aiter(response.body), reader
         self._is_closed = False
 
@@ -148,7 +148,7 @@ class BlockingRelay:
         _run(self._spare, self._relay.__aexit__)
 
     def _respond(self, request: ChatRequest) -> BlockingResponse | None:
-        reader, on_finish = _Reader(self._spare), self._on_finish
+        reader, on_finish = _ReadingThread(self._spare), self._on_finish
         if on_finish and not inspect.iscoroutinefunction(on_finish):
             on_finish = partial(reader.call, on_finish)
         _used[self._relay] = self._spare, shared_loop()

@@ -4,8 +4,6 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import copy_context
-from functools import partial
-from types import NoneType
 from typing import Any, Self
 
 from reactivex import Observable, abc
@@ -39,7 +37,7 @@ from .backoff import Reconnect, Retry
 from .details import ApprovalDecision, ChatFinishDetails
 from .jobs.runner import ChatIO, Predicate
 from .jobs.tools import ClientTool
-from .jobs.turn_log import TurnLog
+from .options import check_options, turn_log_factory
 from .outgoing import Attachment, as_message, text_message
 from .pipeline import ChatPipeline
 from .request import lowercase
@@ -120,15 +118,14 @@ class ChatController:
         timeout: float | None = None,
         tracer: Any = None,
     ) -> None:
-        if isinstance(transport, str):
-            raise TypeError("pass a transport, such as HttpChatTransport(url), and not a URL")
-        _require("retry", retry, (NoneType, Retry), "Retry(), or None")
-        _require("reconnect", reconnect, (NoneType, Reconnect), "Reconnect(), or None")
-        _require("limits", limits, Limits, "Limits()")
-        _require("tools", tools, (NoneType, Mapping), "a dict of functions by name")
-        _require("timeout", timeout, (NoneType, int, float), "a number of seconds, or None")
-        if timeout is not None and not timeout > 0:
-            raise ValueError(f"timeout must be more than 0 seconds, or None, not {timeout}")
+        check_options(
+            transport=transport,
+            retry=retry,
+            reconnect=reconnect,
+            limits=limits,
+            tools=tools,
+            timeout=timeout,
+        )
         read_options = ReadOptions(
             require_protocol_header,
             require_finish,
@@ -158,7 +155,7 @@ class ChatController:
             predicate,
             on_checkpoint,
             timeout,
-            _log_maker(tracer),
+            turn_log_factory(tracer),
         )
         self._pipeline = ChatPipeline(settings, as_transcript(messages), io)
         store = self._store = self._pipeline.store
@@ -287,7 +284,7 @@ class ChatController:
     def retry_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Try the last turn again, if `snapshot.can_retry`. During a turn, wait for that turn.
 
-        If the reply has a decision or a tool's result, it is continued, so that no tool runs twice.
+        If the reply has a decision, a result or a client tool that has begun, it is continued, so that no tool runs twice.
         Otherwise it is regenerated.
         """
         make = self._later(lambda options: commands.RetryTurn(options()), extra_body, extra_headers)
@@ -354,6 +351,11 @@ class ChatController:
         self._store.callbacks.refuse_deadlock()
         await asyncio.sleep(0)  # A turn that was just made a task begins now.
         return await await_on(self._store.loop, self._store.idle())
+
+    async def ensure_saved(self) -> None:
+        """Wait for `on_checkpoint`, and repeat its last call if that failed. Raises `ChatError`."""
+        self._store.callbacks.refuse_deadlock()
+        await await_on(self._store.loop, self._store.jobs.ensure_saved())
 
     # Plain methods
 
@@ -480,23 +482,6 @@ class ChatController:
                 self._store.is_reducing = False
 
         return deferring
-
-
-def _require(name: str, given: object, kind: Any, example: str) -> None:
-    """Check an option now. Some are first used after a failure, which is too late to find out."""
-    if not isinstance(given, kind):
-        raise TypeError(f"{name} must be {example}, not {type(given).__name__}")
-
-
-def _log_maker(tracer: Any) -> Callable[[str], TurnLog]:
-    if tracer is None:
-        return TurnLog
-    from opentelemetry.trace import Tracer
-
-    from .jobs.traces import TracedTurnLog
-
-    _require("tracer", tracer, Tracer, 'trace.get_tracer("app"), or None')
-    return partial(TracedTurnLog, tracer=tracer)
 
 
 def _sending(message: UIMessage, message_id: str | None, options: SendOptions) -> Command:

@@ -18,8 +18,8 @@ from ..protocol import (
     UIStreamEvent,
 )
 from ..protocol.internal import (
+    differs_with_versions,
     is_asking,
-    is_other,
     looks_different,
     one_edit,
     pending_approval,
@@ -98,7 +98,7 @@ class _ChangedSnapshots(Stage[Step, ChatSnapshot]):
             has_changed = before is None or looks_different(before, now)
             if has_changed and before and chat is not self._chat:
                 # A command can rebuild a snapshot and yet leave it the same.
-                has_changed = bool(one_edit(before, now)) or is_other(before, now)
+                has_changed = bool(one_edit(before, now)) or differs_with_versions(before, now)
             self._chat, self._read_state = chat, reader.state
         if has_changed:
             self.emit(now)

@@ -46,6 +46,11 @@ from .timing import TurnTimer
 
 T = TypeVar("T")
 
+_RAISED = (
+    "A subscriber or callback raised. If it was a function given to an operator such as map,"
+    " that subscription has ended"
+)
+
 
 class TurnObserver(Protocol):
     """What the store tells the object behind a `TurnId`."""
@@ -158,7 +163,7 @@ class ChatStore(abc.ObserverBase[Step]):
         `KeyboardInterrupt` and Streamlit's rerun stop the turn instead, and its await raises them.
         """
         if isinstance(error, LOGGED_ERRORS):
-            return log.error("A subscriber or callback raised", exc_info=error)
+            return log.error(_RAISED, exc_info=error)
         turns = {*self._following, *(self.turns[id] for id in self.state.turns)}
         for turn in turns:
             turn.interrupt(error)
@@ -239,7 +244,9 @@ class ChatStore(abc.ObserverBase[Step]):
                 self._following.append(self.turns[id])
                 self.turns[id].on_effect(effect)
             case RequestSent() | ToolRan():
-                self._time(effect)
+                if self._timer is None:
+                    self._timer = TurnTimer(self.steps if self.finishes.subscriptions else None)
+                self._timer.on_effect(effect)
                 for turn in self._following:
                     turn.on_effect(effect)
             case Finished(snapshot, headers) if self.finishes.subscriptions:
@@ -267,14 +274,6 @@ class ChatStore(abc.ObserverBase[Step]):
                     self.report_error(error)
             case FollowUp(action):
                 self._push(action)
-
-    def _time(self, effect: RequestSent | ToolRan) -> None:
-        if self._timer is None:
-            self._timer = TurnTimer(self.steps if self.finishes.subscriptions else None)
-        if isinstance(effect, RequestSent):
-            self._timer.watch.request(effect.time, effect.pause)
-        else:
-            self._timer.watch.client_tool(*effect)
 
     def _on_notice(self, notice: Notice) -> None:
         saved, shown = self._saved, self._published[1].snapshot

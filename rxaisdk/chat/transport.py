@@ -98,7 +98,7 @@ class TransportWrapper(ChatTransport):
 
     async def aclose(self) -> None:
         """Close `inner`, unless it has other users."""
-        async with self.inner:
+        async with self.inner:  # Leaving closes it only if nobody else has entered it.
             pass
 
     async def __aenter__(self) -> Self:

@@ -99,6 +99,8 @@ class _TurnText(_TextDeltas):
 
 
 class _PartialJson(Stage[UIStreamEvent, Any]):
+    """Collects a step's text, and parses it whenever it has grown enough."""
+
     def __init__(
         self, observer: abc.ObserverBase[Any], scheduler: abc.SchedulerBase | None
     ) -> None:

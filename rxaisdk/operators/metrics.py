@@ -97,6 +97,8 @@ class Stopwatch:
 
 
 class _Metrics(Stage[UIStreamEvent, TurnMetrics]):
+    """Finds where each response begins and ends, and runs a `Stopwatch` over it."""
+
     def __init__(
         self, observer: abc.ObserverBase[TurnMetrics], scheduler: abc.SchedulerBase | None
     ) -> None:

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from .model.activity import first_open_part, messages_from_reply, saw_its_end
+from .model.activity import first_open_part, messages_from_reply
 from .model.errors import DISCONNECTS, TooDeepError, TruncatedStreamError, UnreachableError
 from .model.events import EVENT_TYPES, FinishReason
 from .model.json_text import levels, loads, loads_partial
@@ -11,10 +11,10 @@ from .model.limits import DEFAULT_LIMITS
 from .model.media_types import guess_media_type
 from .model.messages import STEP_GAP, as_messages, before_message, ending_with
 from .model.snapshot import (
+    differs_with_versions,
     exchange_start,
     has_reply,
     is_asking,
-    is_other,
     last_message_of,
     looks_different,
     message_count,
@@ -23,6 +23,7 @@ from .model.snapshot import (
     pending_approval,
     reply_of,
     reply_place,
+    saw_its_end,
     unanswered,
     with_head,
     with_messages,
@@ -30,7 +31,14 @@ from .model.snapshot import (
 from .model.tolerance import report_tolerated
 from .model.user_types import exactly, require_readable, require_writable
 from .model.value import NO_EXTRA, Value, build, deep_freeze, fast_evolve, value
-from .model.versions import as_transcript, cut, forks_of, resolve_position, switch, with_forks
+from .model.versions import (
+    as_transcript,
+    forks_after_truncating,
+    forks_of,
+    resolve_position,
+    with_forks,
+    with_version,
+)
 from .reduce.apply import MergeMetadata, apply_rule, ended, stopped, submitted
 from .reduce.calls import (
     Messages,

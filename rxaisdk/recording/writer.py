@@ -42,7 +42,7 @@ class ExchangeLog:
     def __init__(self, path: Path, exchange: int, began: float) -> None:
         self._path, self._exchange, self._began = path, exchange, began
         self._is_open = False
-        self._last_notes: dict[str, Any] = {}
+        self._interruption: Interruption | None = None
         try:
             self._file = open_private(path, "ab")
         except OSError as error:
@@ -64,7 +64,7 @@ class ExchangeLog:
     def note(self, interruption: Interruption) -> None:
         """Record that the chat has ended its turn, during this exchange or after it."""
         if self._is_open:
-            self._last_notes = {"chat": {STOPPED_AFTER: interruption.events_read}}
+            self._interruption = interruption
         else:
             _note_cut_short(self._path, self._exchange, self._began, interruption.error)
 
@@ -76,7 +76,11 @@ class ExchangeLog:
     def end(self, how: str, **fields: Any) -> None:
         if self._is_open:
             self._is_open = False
-            self.write("end", how=how, **fields, **self._last_notes)
+            if interruption := self._interruption:
+                fields["chat"] = {STOPPED_AFTER: interruption.events_read}
+            self.write("end", how=how, **fields)
+            if interruption and interruption.error:
+                self.write("cut-short", **jsonl.error_fields(interruption.error))
 
     def fail(self, error: Exception) -> None:
         with suppress(ChatError):  # The first failure is the one to report.

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rxaisdk import ChatError
 from rxaisdk.blocking import BlockingChat
 from rxaisdk.registry import ChatRegistry
 from rxaisdk.testing import ScriptedTransport
@@ -161,3 +162,23 @@ def test_a_chat_outlives_its_last_user_for_a_while_and_a_queue_for_ever():
         return len(chats)
 
     assert run_in_virtual_time(run())[0] == 1
+
+
+def test_a_chat_whose_save_has_failed_is_kept_until_it_is_saved():
+    stored = []
+
+    def save(messages):
+        if messages[-1].role == "assistant" and asyncio.get_running_loop().time() < 25:
+            raise OSError("The store is down")
+        stored.append(messages[-1].text)
+
+    async def run():
+        chats = ChatRegistry(lambda _: scripted(reply("Kept"), on_checkpoint=save)[0], keep=10)
+        with chats.use("a") as chat, pytest.raises(ChatError):
+            await chat.send_text("Hi")
+        await asyncio.sleep(25)
+        was_kept = "a" in chats
+        await asyncio.sleep(10)
+        return was_kept, "a" in chats
+
+    assert (run_in_virtual_time(run())[0], stored) == ((True, False), ["Hi", "Kept"])

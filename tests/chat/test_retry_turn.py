@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rxaisdk import ChatSnapshot, dump_messages, load_messages
+from rxaisdk import ChatError, ChatSnapshot, dump_messages, load_messages
 
 from ..support.streams import (
     ANSWERED,
@@ -74,9 +74,28 @@ async def test_a_second_retry_waits_for_the_first():
         ([START, STEP, *text("Done"), STEP, CUT], True, True),
         ([START, STEP, *text("Hal")[:-1], CUT], True, True),
         ([CUT], True, True),
+        ([START, data("progress", 1), CUT], True, True),
         (ASKING, False, False),
     ],
 )
 async def test_when_a_retry_is_offered(chunks, live, loaded):
     snapshot = await scripted(chunks)[0].send_text("Hi")
     assert (snapshot.can_retry, ChatSnapshot(snapshot.messages).can_retry) == (live, loaded)
+    if loaded:
+        with pytest.raises(ChatError, match="no finished reply"):
+            ChatSnapshot(snapshot.messages).require_reply()
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+async def test_a_client_tool_that_has_begun_does_not_run_again(is_loaded):
+    runs = []
+
+    async def tool(_):
+        runs.append(chat.stop())
+
+    chat, transport = scripted([START, call(), FINISH], reply("Sorry"), tools={"tool": tool})
+    messages = (await chat.send_text("Hi")).messages
+    if is_loaded:
+        chat, transport = scripted(reply("Sorry"), messages=messages, tools={"tool": tool})
+    await chat.retry_turn()
+    assert (len(runs), calls(transport.requests[-1].messages)[0].state) == (1, "output-error")

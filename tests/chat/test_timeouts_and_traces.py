@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from rxaisdk import ChatController, ChatResponse, ChatTimeoutError, Reconnect, Retry
 from rxaisdk.operators import TurnMetrics
+from rxaisdk.recording import Recording, RecordingTransport
 from rxaisdk.testing import ScriptedTransport
 
 from ..support.streams import (
@@ -182,3 +183,18 @@ def test_the_debug_log_has_each_request_and_end_and_no_content(caplog):
         "response closed, status 200",
         "turn ended, ready",
     ]
+
+
+def test_a_timeout_plays_back_as_a_timeout(tmp_path):
+    async def run():
+        script = ScriptedTransport([paced(START, delta("Hal"), 100)])
+        recorder = RecordingTransport(script, tmp_path / "tape")
+        await ChatController(recorder, timeout=10).send_text("Hi")
+
+    run_in_virtual_time(run())
+    last = [
+        s
+        for s in collect(Recording.load(tmp_path / "tape").snapshots())
+        if not isinstance(s, Exception)
+    ][-1]
+    assert (type(last.error), last.reply.text) == (ChatTimeoutError, "Hal")

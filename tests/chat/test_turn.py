@@ -255,6 +255,7 @@ def test_a_reply_is_the_answer_to_the_last_question():
     [
         (ASKING, "the call of 'tool' waits for a decision"),
         ([START, delta("Hal"), {"type": "abort"}], "the turn was stopped"),
+        ([START, call(), FINISH], "the call of 'tool' waits for its result"),
         ([FINISH], "nothing of it has come"),
         ([START, {"type": "error", "errorText": "Overloaded"}], "Overloaded"),
     ],

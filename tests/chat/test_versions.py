@@ -10,7 +10,19 @@ import pytest
 from rxaisdk import ChatController, ChatValueError, dump_messages, load_messages
 from rxaisdk.testing import ScriptedTransport
 
-from ..support.streams import ASKING, START, Wire, collect, delta, reply, scripted, texts
+from ..support.streams import (
+    ASKING,
+    FINISH,
+    START,
+    Wire,
+    collect,
+    delta,
+    reply,
+    scripted,
+    start,
+    text,
+    texts,
+)
 
 
 def counting(**options):
@@ -144,3 +156,22 @@ def test_branches_within_branches_have_no_limit_of_depth():
     text = dump_messages(pickle.loads(pickle.dumps(messages)), versions=True)
     assert len(json.loads(text)["branches"]) == 1200
     assert dump_messages(load_messages(text), versions=True) == text
+
+
+async def test_a_cut_version_can_be_resumed_after_a_switch_away_and_back():
+    whole = [start("m2"), *text("Half", " and whole"), FINISH]
+    chat, _ = scripted(reply("a1"), [*whole[:3], ConnectionResetError()], resumes=[whole])
+    await chat.send_text("u")
+    await chat.regenerate()
+    for version in 0, 1:
+        chat.switch_version(1, version)
+    assert (await chat.resume_stream()).reply.text == "Half and whole"
+
+
+async def test_a_retry_after_a_switch_has_no_extras_of_the_other_branch():
+    chat, transport = scripted([ConnectionResetError()], reply("a"), reply("b"))
+    id = (await chat.send_text("u1")).messages[0].id
+    await chat.send_text("u2", message_id=id, extra_body={"model": "large"})
+    chat.switch_version(0, 0)
+    await chat.retry_turn()
+    assert transport.requests[-1].extra_body == {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -29,7 +29,7 @@ from ..response import ChatResponse
 from ..state.effects import Fetch, RequestSent
 from ..state.reports import Advanced, Sending
 from ..transport import ChatTransport, Interruption
-from .turn_log import RequestLog, TurnLog
+from .turn_log import TurnLog
 
 Push = Callable[[Any], None]
 """Puts an event or an `Action` into the chat's scan."""
@@ -57,6 +57,7 @@ class Fetcher:
         self._chunks_seen = previous.chunks if job.follows_cut else 0
         # Operators keep state for each response, so ask the server to start again if it can.
         self._chunks_skipped = 0 if self._options.resume_is_replay else self._chunks_seen
+        self._status_code: int | None = None
         self._body: BodyReader | None = None
         self._check: EndCheck | None = None
         self._subscription: abc.DisposableBase | None = None
@@ -74,21 +75,16 @@ class Fetcher:
         sent = RequestSent(loop.time(), pause, job.request.is_resume)
         self._asked_at = sent.time if self._asked_at is None else self._asked_at
         push(Sending(sent))
-        with turn_log.request(job.request, job.tries) as entry:
-            end = await self._exchange(transport, read, push, entry)
-            entry.error = end.cause if isinstance(end, Closed) else None
+        with turn_log.request(job.request, job.tries) as headers:
+            end = await self._exchange(transport, self._request(headers), read, push)
+            turn_log.response(self._status_code, end.cause if isinstance(end, Closed) else None)
         if self._check and not self._is_dropped and self.progress().chunks > self._chunks_seen:
             push(Advanced())
         return end
 
     async def _exchange(
-        self, transport: ChatTransport, read: ReadResponse, push: Push, entry: RequestLog
+        self, transport: ChatTransport, request: ChatRequest, read: ReadResponse, push: Push
     ) -> Opened | Closed:
-        request = self._request()
-        if entry.headers:
-            request = attrs.evolve(
-                request, extra_headers={**request.extra_headers, **entry.headers}
-            )
         is_resume = request.is_resume
         try:
             response = await (transport.reconnect if is_resume else transport.send)(request)
@@ -97,7 +93,7 @@ class Fetcher:
             opened = Opened(response.status_code, response.headers) if response else Opened(204)
         except Exception as error:
             return Closed(as_chat_error(error))
-        entry.status_code = opened.status_code
+        self._status_code = opened.status_code
         if response is None:
             return opened
         if not self._is_dropped:  # It is dropped if the transport has swallowed the cancellation.
@@ -159,8 +155,10 @@ class Fetcher:
         options = ReadOptions(require_finish=self._options.require_finish, skips_unknown_calls=True)
         return open_reader(Posted(()), options)
 
-    def _request(self) -> ChatRequest:
+    def _request(self, headers: Mapping[str, str]) -> ChatRequest:
         request = self._job.request
+        if headers:
+            request = attrs.evolve(request, extra_headers={**request.extra_headers, **headers})
         if self._has_operators and request.is_resume:
             return attrs.evolve(request, events_received=self._chunks_skipped)
         return request

@@ -130,6 +130,11 @@ class JobRunner:
         if self.saver:
             await self.saver.done()
 
+    async def ensure_saved(self) -> None:
+        if self.saver:
+            await self.saver.ensure_saved()
+            self.saver.raise_failure()
+
     def raise_if_unsaved(self) -> None:
         if self.saver:
             self.saver.raise_failure()

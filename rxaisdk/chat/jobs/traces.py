@@ -1,13 +1,13 @@
 """A turn as OpenTelemetry spans. Only a chat that has a tracer imports this file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
 from opentelemetry import propagate, trace
 
-from ...protocol import ChatSnapshot, ToolUIPart
+from ...protocol import ChatError, ChatSnapshot, ToolUIPart
 from ..request import ChatRequest
-from .turn_log import RequestLog, TurnLog, error_name
+from .turn_log import TurnLog
 
 
 class TracedTurnLog(TurnLog):
@@ -26,21 +26,20 @@ class TracedTurnLog(TurnLog):
         )
 
     @contextmanager
-    def request(self, request: ChatRequest, tries: int) -> Iterator[RequestLog]:
-        name = "resume" if request.is_resume else "request"
-        with (
-            self._child(name, trace.SpanKind.CLIENT) as span,
-            super().request(request, tries) as entry,
-        ):
-            propagate.inject(entry.headers)
+    def request(self, request: ChatRequest, tries: int) -> Iterator[Mapping[str, str]]:
+        name, headers = "resume" if request.is_resume else "request", dict[str, str]()
+        with self._child(name, trace.SpanKind.CLIENT) as span, super().request(request, tries):
+            propagate.inject(headers)
             if tries:
                 span.set_attribute("http.request.resend_count", tries)
-            try:
-                yield entry
-            finally:
-                if entry.status_code:
-                    span.set_attribute("http.response.status_code", entry.status_code)
-                _mark(span, entry.error)
+            yield headers
+
+    def response(self, status_code: int | None, error: ChatError | None) -> None:
+        super().response(status_code, error)
+        span = trace.get_current_span()
+        if status_code:
+            span.set_attribute("http.response.status_code", status_code)
+        _mark(span, error)
 
     @contextmanager
     def tool(self, call: ToolUIPart) -> Iterator[None]:
@@ -77,5 +76,5 @@ class TracedTurnLog(TurnLog):
 
 def _mark(span: trace.Span, error: Exception | None) -> None:
     if error:
-        span.set_attribute("error.type", error_name(error))
+        span.set_attribute("error.type", type(error).__name__)
         span.set_status(trace.StatusCode.ERROR)

@@ -54,6 +54,8 @@ class QueuedMessage(NamedTuple):
 
 
 class _Fields:
+    """What a `ChatState` and a `ChatDraft` both have."""
+
     settings: Settings
     sent: Messages
     """The transcript as it was loaded or last posted. A call that is unchanged since then is

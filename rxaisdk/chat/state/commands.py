@@ -20,10 +20,10 @@ from ...protocol.internal import (
     apply_rule,
     as_transcript,
     awaits_approval,
-    cut,
     ended,
     exchange_start,
     fast_evolve,
+    forks_after_truncating,
     has_result,
     is_answered,
     place_of_question,
@@ -32,9 +32,9 @@ from ...protocol.internal import (
     reply_of,
     reply_place,
     resolve_position,
-    switch,
     with_forks,
     with_messages,
+    with_version,
 )
 from ..details import ApprovalDecision
 from .chat_state import ChatDraft, QueuedMessage, SendOptions
@@ -101,7 +101,7 @@ class Edit(NamedTuple):
         if messages[index].role != "user":
             raise ValueError(f"only a user message can be edited, and {id!r} is not one")
         edited = (*with_calls_closed(chat, messages[:index]), fast_evolve(self.message, id=id))
-        _rewrite(chat, with_forks(edited, cut(messages, index, keeps=True)))
+        _rewrite(chat, with_forks(edited, forks_after_truncating(messages, index, keeps=True)))
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, message_id=id)
 
@@ -117,7 +117,9 @@ class Regenerate(NamedTuple):
             raise ValueError("there is nothing to regenerate: the chat is empty")
         index = len(messages) - 1 if id is None else _index_of(messages, id)
         index += messages[index].role != "assistant"
-        _rewrite(chat, with_forks(messages[:index], cut(messages, index, keeps=True)))
+        _rewrite(
+            chat, with_forks(messages[:index], forks_after_truncating(messages, index, keeps=True))
+        )
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, "regenerate-message", id)
 
@@ -153,7 +155,13 @@ class RetryTurn(NamedTuple):
             raise ValueError("there is no turn to retry: see snapshot.can_retry")
         replies = snapshot.messages[exchange_start(snapshot.messages) :]
         calls = [call for reply in (*replies, reply_of(snapshot)) for call in reply.tool_calls()]
-        if not any(call.approval or has_result(call) for call in calls):
+        # A client tool may have begun on any call that is not fresh: here, or before a load.
+        fresh, tools = (
+            {call.tool_call_id for _, call in fresh_calls(chat)},
+            chat.settings.tool_names,
+        )
+        has_begun = any(c.tool_name in tools and c.tool_call_id not in fresh for c in calls)
+        if not (has_begun or any(call.approval or has_result(call) for call in calls)):
             extend_exchange(chat, self.options)  # It keeps the extras of the send that failed.
             own = self.options._replace(body=chat.options.body, headers=chat.options.headers)
             return Regenerate(None, own).apply(chat)
@@ -344,7 +352,12 @@ class RemoveLastExchange(NamedTuple):
         _require_open(chat)
         messages = chat.snapshot.messages
         if start := exchange_start(messages):
-            _rewrite(chat, with_forks(messages[: start - 1], cut(messages, start - 1, keeps=False)))
+            _rewrite(
+                chat,
+                with_forks(
+                    messages[: start - 1], forks_after_truncating(messages, start - 1, keeps=False)
+                ),
+            )
             chat.emit(Notice.CHECKPOINT)
             cancel_turn(chat)
         elif chat.is_busy:
@@ -366,7 +379,10 @@ class SwitchVersion(NamedTuple):
         if not -count <= version < count:
             raise ValueError(f"there is no version {version}: position {position} has {count}")
         if version % count != snapshot.version_index(position):
-            _rewrite(chat, as_transcript(switch(snapshot.messages, position, version % count)))
+            chat.options = SendOptions()  # The extras belong to the branch that is left.
+            _rewrite(
+                chat, as_transcript(with_version(snapshot.messages, position, version % count))
+            )
             chat.emit(Notice.CHECKPOINT)
             cancel_turn(chat)
 
@@ -383,6 +399,8 @@ def _rewrite(chat: ChatDraft, messages: Messages) -> None:
         Stop().apply(chat)
     previous = chat.reader.state.previous_reply_of(chat.snapshot)
     chat.snapshot = ChatSnapshot(messages, queued=chat.snapshot.queued)
+    if previous == reply_of(chat.snapshot):  # A switch has brought it back, so it may be resumed.
+        previous = None
     chat.reader = ResponseReader(chat.settings.read_options, chat.snapshot, previous_reply=previous)
     chat.sent, chat.ran, chat.unsent_decision, chat.automatic_requests = messages, {}, None, 0
     chat.move(Move.REWRITE)

@@ -9,12 +9,6 @@ def first_open_part(snapshot: ChatSnapshot) -> int:
     return snapshot._progress.first_open
 
 
-def saw_its_end(snapshot: ChatSnapshot) -> bool:
-    """Whether the last response said that it was complete. A stored transcript does not tell."""
-    progress = snapshot._progress
-    return progress.finished or progress.done or snapshot.finish_reason is not None
-
-
 def messages_from_reply(old: ChatSnapshot, now: ChatSnapshot) -> tuple[UIMessage, ...] | None:
     """The reply of `now` and the messages after it. None if more than the reply may differ."""
     is_same = old._head is now._head and old._progress is now._progress

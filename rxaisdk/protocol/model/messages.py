@@ -87,7 +87,7 @@ def breaks_off(last: UIMessage) -> bool:
         if isinstance(part, (ToolUIPart, StepStartUIPart, FileUIPart)):
             # The model goes on after a tool's result, and a step has some content.
             return not isinstance(part, FileUIPart)
-    return not last.parts
+    return True  # It has at most data, such as progress, and sources.
 
 
 def before_message(

@@ -45,6 +45,10 @@ def is_asking(call: ToolUIPart) -> bool:
     return is_open and call.approval is not None and not call.approval.is_automatic
 
 
+def _lacks_result(call: ToolUIPart) -> bool:
+    return call.state is ToolState.INPUT_AVAILABLE and not call.provider_executed
+
+
 def pending_approval(call: ToolUIPart) -> PendingApproval:
     approval = call.approval
     assert approval
@@ -198,7 +202,7 @@ class ChatSnapshot:
             return False
         if self.error or self.last_turn_aborted:
             return True
-        return not (self._progress.finished or self._progress.done) and breaks_off(last)
+        return not saw_its_end(self) and breaks_off(last)
 
     def versions(self, position: int) -> tuple[UIMessage, ...]:
         """Each message that has stood at `messages[position]` after the same history, oldest first.
@@ -225,7 +229,7 @@ class ChatSnapshot:
         """The finished reply. Raises `error` if the turn failed.
 
         It raises a `ChatError` too if there is no reply, or if the turn is running, was stopped, or
-        waits for a decision on an approval.
+        waits for a decision or for a tool's result.
         """
         reply = self.raise_for_error().reply
         if self.is_streaming or self.last_turn_aborted:
@@ -234,6 +238,10 @@ class ChatSnapshot:
             problem = f"the call of {excerpt(approvals[0].tool_name, 60)!r} waits for a decision"
         elif reply is None:
             problem = "nothing of it has come"
+        elif names := [call.tool_name for call in reply.tool_calls() if _lacks_result(call)]:
+            problem = f"the call of {excerpt(names[0], 60)!r} waits for its result"
+        elif self.can_retry:
+            problem = "the transcript breaks off in the middle of it"
         else:
             return reply
         error = ChatError(f"there is no finished reply: {problem}")
@@ -275,9 +283,11 @@ def _split(
         place = count - 1 if messages and messages[-1].role == "assistant" else count
     if place < count:
         reply = Revision.of(messages[place])
-        return SnapshotHead(*head[:6], messages[:place], messages[place + 1 :]), reply
+        return _replaced(
+            head, {"history": messages[:place], "later": messages[place + 1 :], "blank": None}
+        ), reply
     blank = Revision.of(build(UIMessage, {"id": reply_id or f"assistant-{count}", **_BLANK}))
-    return SnapshotHead(*head[:6], tuple(messages), (), blank), blank
+    return _replaced(head, {"history": tuple(messages), "later": (), "blank": blank}), blank
 
 
 def _restore(messages: Any, outcome: Any, place: int, progress: Progress) -> ChatSnapshot:
@@ -359,6 +369,12 @@ def reply_of(snapshot: ChatSnapshot) -> UIMessage:
     return snapshot._reply.message()
 
 
+def saw_its_end(snapshot: ChatSnapshot) -> bool:
+    """Whether the last response said that it was complete. A stored transcript does not tell."""
+    progress = snapshot._progress
+    return progress.finished or progress.done or snapshot.finish_reason is not None
+
+
 def has_reply(snapshot: ChatSnapshot) -> bool:
     return snapshot._reply is not snapshot._head.blank
 
@@ -396,7 +412,7 @@ def current_places(snapshot: ChatSnapshot) -> list[int]:
 # Comparing two
 
 
-def is_other(old: ChatSnapshot, now: ChatSnapshot) -> bool:
+def differs_with_versions(old: ChatSnapshot, now: ChatSnapshot) -> bool:
     """As `!=`, but also true when only the versions differ: two of them can be equal."""
     return old._head.forks is not now._head.forks or old != now
 

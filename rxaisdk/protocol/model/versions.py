@@ -79,14 +79,16 @@ def _forks_before(messages: tuple[UIMessage, ...], position: int) -> dict[int, F
     return {at: fork for at, fork in forks_of(messages).items() if at < position}
 
 
-def cut(messages: tuple[UIMessage, ...], position: int, *, keeps: bool) -> Forks:
+def forks_after_truncating(messages: tuple[UIMessage, ...], position: int, *, keeps: bool) -> Forks:
     """The forks once `messages` ends before `position`. With `keeps`, the rest is a version."""
     older, newer = forks_of(messages).get(position, Fork())
     branches = _branches_at(messages, position) if keeps else older + newer
     return _forks_before(messages, position) | ({position: Fork(branches)} if branches else {})
 
 
-def switch(messages: tuple[UIMessage, ...], position: int, version: int) -> tuple[UIMessage, ...]:
+def with_version(
+    messages: tuple[UIMessage, ...], position: int, version: int
+) -> tuple[UIMessage, ...]:
     """The transcript that shows this `version` of the message at `position`."""
     branches = _branches_at(messages, position)
     chosen, others = branches[version], Fork(branches[:version], branches[version + 1 :])

@@ -135,7 +135,9 @@ def settle(messages: Messages, *, are_inferred: bool, is_retry: bool = False) ->
 
     A retry goes on with the same reply, so it leaves open the calls whose decisions it sends.
     """
-    cause = "the response was cut" if is_retry else "the user sent a new message"
+    cause = "the user sent a new message"
+    if is_retry:
+        cause = "the turn was interrupted, and the tool may or may not have run"
 
     def is_open(part: UIPart) -> bool:
         if type(part) is not ToolUIPart or (is_retry and is_answered(part)):

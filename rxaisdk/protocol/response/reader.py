@@ -9,7 +9,7 @@ from ..model.snapshot import ChatSnapshot, ChatStatus
 from ..model.value import new
 from ..reduce.tool_rules import UnknownCallError
 from .inputs import Input, Opened, Posted, ReadOptions
-from .resume.delivered import LOG_ENTRY
+from .resume.delivered import LOG_ENTRY, MOST_ENTRIES
 from .resume.resumption import NewEvents
 from .state import ReadState
 
@@ -48,14 +48,16 @@ class ResponseReader:
             rule is None
             or draft is None
             or snapshot._head.status is not _STREAMING
-            or len(entries) != self._log_size
+            or not len(entries) == self._log_size < MOST_ENTRIES
         ):
             return self._change_state(item)
         # Nearly every event only edits the reply's parts. For those, this is `apply_event`.
         snapshot._draft = None
         try:
             rule(draft, item)
-        except Exception as error:  # The state meets the same failure, and knows what it means.
+        except (
+            Exception
+        ) as error:  # Try again on the slow path, which makes it the response's error.
             snapshot._draft = draft if isinstance(error, UnknownCallError) else None
             return self._change_state(item)
         if draft.tip is not snapshot._reply:

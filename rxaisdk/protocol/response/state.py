@@ -41,7 +41,7 @@ from ..reduce.draft import PART_RULES
 from ..reduce.tool_rules import UnknownCallError
 from ..wire.http_head import header_faults, http_error, is_success
 from .inputs import Input, Opened, Posted, ReadOptions, Resumed
-from .resume.delivered import DeliveredEvents, DeliveryLog
+from .resume.delivered import MOST_ENTRIES, DeliveredEvents, DeliveryLog
 from .resume.resumption import NewEvents, Resumption
 from .resume.stale import StaleStreamError
 
@@ -144,6 +144,8 @@ class ReadState:
         is_event = type(item) in EVENT_TYPES
         read = self.unlogged + len(self.log.entries) // 2 + is_event
         result = self._step(snapshot, item, is_event)
+        if len(self.log.entries) >= MOST_ENTRIES:
+            self.log.sum_up()
         self.unlogged = (0 if self.stage is _ASKING else read) - len(self.log.entries) // 2
         is_plain = is_event and self.stage is _READING and not self.resumption
         self.part_rules = PART_RULES if is_plain else {}
@@ -324,19 +326,19 @@ class ReadState:
             self.log.sum_up()
         if isinstance(error, DISCONNECTS) and self.stage is not _ASKING:
             error.after_event(count)
-        has_news = self.log.has_new_chunks
+        has_new_chunks = self.log.has_new_chunks
         is_fruitless = is_stale or isinstance(error, (ChatHttpError, *DISCONNECTS))
-        asked_for_more = self._is_automatic and self.lacks_finish and not has_news
+        asked_for_more = self._is_automatic and self.lacks_finish and not has_new_chunks
         is_missing = isinstance(error, ChatHttpError) and error.status_code in _NO_SUCH_STREAM
         if asked_for_more and (is_stale or is_missing):
             # There is nothing to resume, so the [DONE] was the reply's end after all.
             error, is_stale, self.lacks_finish = None, False, False
             self.headers = self.stream_headers
-        elif has_news or not (error or is_stale):
+        elif has_new_chunks or not (error or is_stale):
             self.lacks_finish = not error and self._lacks_finish(snapshot)
         may_go_on = self.lacks_finish and not (error or is_stale)
-        self.ending = Ending(error, is_stale, has_news, may_go_on)
-        if has_news or asked_for_more or not (self._is_automatic and is_fruitless):
+        self.ending = Ending(error, is_stale, has_new_chunks, may_go_on)
+        if has_new_chunks or asked_for_more or not (self._is_automatic and is_fruitless):
             self._error = error
         if self.log.has_new_events:
             self._before_resume = None

@@ -22,6 +22,9 @@ from ...model.events import (
 from ...model.messages import UIMessage
 from ...model.value import fast_evolve
 
+MOST_ENTRIES = 2**15
+"""A log is summed up at this size. Doing it only at a huge response's end would block the loop."""
+
 _DELTA_FIELDS: dict[type, tuple[str, str]] = {
     TextDeltaEvent: ("id", "delta"),
     ReasoningDeltaEvent: ("id", "delta"),

@@ -19,6 +19,7 @@ from .delivered import DeliveredEvents, DuplicateFilter
 
 _FILTERED_AT_ONCE = 1000
 _MOST_PASSES = 16
+_FREE_COMPARISONS = 10_000  # So a short reply always has all its origins tried.
 _HAS_OUTPUT = 4  # A call's stage is its index in `ToolState`. The three results count as one.
 _STAGES: dict[type, int] = {
     events.ToolInputStartEvent: 0,
@@ -122,7 +123,7 @@ class Replay:
         # If all steps look alike, each origin fits for long, and trying them all is quadratic.
         if (
             self._comparisons
-            > _MOST_PASSES * (len(self.events) + len(self._outline.items)) + 10_000
+            > _MOST_PASSES * (len(self.events) + len(self._outline.items)) + _FREE_COMPARISONS
         ):
             self._origins = deque([self._origins[-1]])
         self._begin()

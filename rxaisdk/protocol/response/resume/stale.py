@@ -30,9 +30,8 @@ class StaleReplyDetector:
             return False
         fitting = [each for each in self._alignments if each.fits(event)]
         goes_on = any(each.is_ahead and each.has_matched_text for each in fitting)
-        if goes_on and looks_cut(
-            self._previous_reply
-        ):  # The server has more of it than had arrived.
+        if goes_on and looks_cut(self._previous_reply):
+            # It is the previous reply, of which the server has more than had arrived.
             raise StaleStreamError
         self._alignments = [each for each in fitting if not each.is_ahead]
         return bool(self._alignments) and not isinstance(event, ErrorEvent)

@@ -284,8 +284,8 @@ class ChatController:
     def retry_turn(self, *, extra_body: Body = None, extra_headers: Headers = None) -> Turn:
         """Try the last turn again, if `snapshot.can_retry`. During a turn, wait for that turn.
 
-        If the reply has a decision, a result or a client tool that has begun, it is continued, so that no tool runs twice.
-        Otherwise it is regenerated.
+        If the reply has a decision, a result or a client tool that has begun, it is continued, so
+        that no tool runs twice. Otherwise it is regenerated.
         """
         make = self._later(lambda options: commands.RetryTurn(options()), extra_body, extra_headers)
         return Turn(self._pipeline, make)

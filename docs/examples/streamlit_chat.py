@@ -7,6 +7,7 @@ import os
 import sys
 from itertools import groupby
 from pathlib import Path
+from time import monotonic
 from uuid import UUID, uuid4
 
 import streamlit as st
@@ -118,8 +119,12 @@ def show_controls(chat_id):
 
 
 def send(chat_id):
-    with chats().use(chat_id) as chat:
-        chat.background.send_text(st.session_state.text)  # No rerun or reload can cut it short.
+    # While fragments rerun on a timer, Streamlit can report one submission twice.
+    text, (last, sent_at) = st.session_state.text, st.session_state.get("sent", (None, 0))
+    if text != last or monotonic() - sent_at > 1:
+        st.session_state.sent = text, monotonic()
+        with chats().use(chat_id) as chat:
+            chat.background.send_text(text)  # No rerun or reload can cut it short.
 
 
 def page():

@@ -7,19 +7,20 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from streamlit.testing.v1 import AppTest
 
 from rxaisdk import load_messages
-from rxaisdk.blocking import in_background
+from rxaisdk.blocking import BlockingChat, in_background
 from rxaisdk.relay import serve
 from rxaisdk.testing import ScriptedTransport, demo_server
 
 from ..support.browser import eventually
-from ..support.streams import ANSWERED, ASKING, reply
+from ..support.streams import ANSWERED, ASKING, FINISH, reply
 from ..support.web_apps import RouteControl
 
 ROOT = Path(__file__).parents[2]
@@ -136,3 +137,24 @@ def test_a_bot_that_is_killed_after_a_result_does_not_book_again(against, node, 
         assert stored_states("ada") == ["output-available"]
         assert answer_of(start_bot("ada", "retry")) == {"reply": "Seats booked: 1.", "waiting": {}}
         assert (route["booked"], len(route["requests"])) == (["09:40"], 3)
+
+
+def test_the_streamlit_recipe_sends_a_submission_once_though_it_is_reported_twice():
+    class State(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    source = (Path(__file__).parents[2] / "docs" / "examples" / "streamlit_chat.py").read_text(
+        "utf-8"
+    )
+    transport, now, state = ScriptedTransport(lambda _: [FINISH]), [100.0], State()
+    chat = BlockingChat(transport)
+    scope = {
+        "st": SimpleNamespace(session_state=state),
+        "chats": lambda: SimpleNamespace(use=lambda _: nullcontext(chat)),
+        "monotonic": lambda: now[0],
+    }
+    exec(re.search(r"^def send\(.*?\n\n\n", source, re.DOTALL | re.MULTILINE)[0], scope)
+    for state.text, pause in ("a", 0), ("a", 0.1), ("b", 0.1), ("b", 2):
+        now[0] += pause
+        scope["send"]("id")
+    assert [message.text for message in chat.idle().messages] == ["a", "b", "b"]

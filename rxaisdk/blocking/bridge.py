@@ -4,9 +4,9 @@ import asyncio
 import atexit
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
@@ -65,7 +65,7 @@ class ControllerBridge:
     def run(self, work: Callable[[ChatController], Awaitable[T]]) -> T:
         """Wait for `work`, and for the callbacks that it has set off."""
         self.require_free()
-        with self._active_call():
+        with self.executor.active_call():
             return self._loop_call(work).run(self.executor.wait)
 
     def run_or_schedule(self, work: Callable[[ChatController], Awaitable[object]]) -> None:
@@ -90,7 +90,7 @@ class ControllerBridge:
             give(controller)
             return was_busy, controller.is_busy
 
-        with self._active_call():
+        with self.executor.active_call():
             was_busy, is_busy = LoopCall(apply).run()
             # The callbacks of a turn stay with the thread that runs it, whoever stops it.
             if self.may_wait() and not (was_busy and len(self.executor.active_calls) > 1):
@@ -146,15 +146,6 @@ class ControllerBridge:
                 await controller.callbacks.wait(controller.callbacks.tasks)
 
         return perform
-
-    @contextmanager
-    def _active_call(self) -> Iterator[None]:
-        executor, call_token = self.executor, object()
-        try:
-            executor.active_calls.add(call_token)
-            yield
-        finally:
-            executor.leave(call_token)
 
     # Callbacks
 

@@ -6,7 +6,8 @@ Django transaction, Streamlit's session.
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 
 from .loop import shared_loop
@@ -80,6 +81,16 @@ class CallerThreadExecutor:
     def has_unclaimed_callback(self) -> bool:
         """Whether a callback is due, and no thread is waiting that would run it."""
         return bool(self._due and not self._waiting)
+
+    @contextmanager
+    def active_call(self) -> Iterator[None]:
+        """During this block, callbacks wait for the calling thread."""
+        call_token = object()
+        try:
+            self.active_calls.add(call_token)
+            yield
+        finally:
+            self.leave(call_token)
 
     def leave(self, call_token: object) -> None:
         self.active_calls.discard(call_token)

@@ -30,12 +30,8 @@ _READER_WAIT_SECONDS = 5.0
 
 def _run(executor: CallerThreadExecutor, work: Callable[[], Awaitable[T]]) -> T:
     """Wait for `work`, and run the callbacks of `executor` meanwhile."""
-    token = object()
-    try:
-        executor.active_calls.add(token)
+    with executor.active_call():
         return LoopCall(work).run(executor.wait)
-    finally:
-        executor.leave(token)
 
 
 class _ReadingThread:

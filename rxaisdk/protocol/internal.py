@@ -2,7 +2,13 @@
 
 # ruff: noqa: F401
 
-from .model.activity import first_open_part, messages_from_reply
+from .model.compare import (
+    differs_with_versions,
+    looks_different,
+    messages_from_reply,
+    new_parts,
+    one_edit,
+)
 from .model.errors import DISCONNECTS, TooDeepError, TruncatedStreamError, UnreachableError
 from .model.events import EVENT_TYPES, FinishReason
 from .model.json_text import levels, loads, loads_partial
@@ -11,15 +17,12 @@ from .model.limits import DEFAULT_LIMITS
 from .model.media_types import guess_media_type
 from .model.messages import STEP_GAP, as_messages, before_message, ending_with
 from .model.snapshot import (
-    differs_with_versions,
     exchange_start,
+    first_open_part,
     has_reply,
     is_asking,
     last_message_of,
-    looks_different,
     message_count,
-    new_parts,
-    one_edit,
     pending_approval,
     reply_of,
     reply_place,
@@ -33,9 +36,9 @@ from .model.user_types import exactly, require_readable, require_writable
 from .model.value import NO_EXTRA, Value, build, deep_freeze, fast_evolve, value
 from .model.versions import (
     as_transcript,
-    forks_after_truncating,
     forks_of,
     resolve_position,
+    truncated,
     with_forks,
     with_version,
 )

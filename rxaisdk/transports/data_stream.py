@@ -1,19 +1,15 @@
 """Routes that speak AI SDK 4's data stream, such as `toDataStreamResponse()`."""
 
 from collections.abc import AsyncGenerator, AsyncIterable
-from typing import Unpack
 
-import attrs
-
-from .._http.route import is_plain_text, limits_of
-from ..chat import ChatRequest, ChatResponse, TransportWrapper
-from ..chat.transport import CallNext
+from .._http.route import limits_of
+from ..chat import ChatRequest
 from ..protocol import ChatError
-from ..protocol.internal import DONE, STREAM_HEADERS, DataStreamTranslator
-from .http import HttpChatTransport, HttpOptions
+from ..protocol.internal import DONE, DataStreamTranslator
+from .translating import TranslatingTransport
 
 
-class DataStreamChatTransport(TransportWrapper):
+class DataStreamChatTransport(TranslatingTransport):
     """For a route of AI SDK 4. It translates requests to that format, and responses from it.
 
     Each item of a `2:` line is a transient data event named `item`. The reply's metadata has its
@@ -24,16 +20,10 @@ class DataStreamChatTransport(TransportWrapper):
         options: As for `HttpChatTransport`.
     """
 
-    def __init__(self, url: str, **options: Unpack[HttpOptions]) -> None:
-        super().__init__(HttpChatTransport(url, **options))
+    _protocol = "v4"
 
-    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
-        response = await call_next(attrs.evolve(request, protocol="v4"))
-        if response is None or not is_plain_text(response):
-            return response
-        return ChatResponse(
-            response.status_code, response.headers | STREAM_HEADERS, _events(response.body, request)
-        )
+    def _translate(self, body: AsyncIterable[bytes], request: ChatRequest) -> AsyncIterable[bytes]:
+        return _events(body, request)
 
 
 async def _events(body: AsyncIterable[bytes], request: ChatRequest) -> AsyncGenerator[bytes, None]:

@@ -2,13 +2,8 @@
 
 import codecs
 from collections.abc import AsyncGenerator, AsyncIterable
-from typing import Unpack
 
-import attrs
-
-from .._http.route import is_plain_text
-from ..chat import ChatRequest, ChatResponse, TransportWrapper
-from ..chat.transport import CallNext
+from ..chat import ChatRequest
 from ..protocol import (
     FinishEvent,
     FinishStepEvent,
@@ -19,13 +14,13 @@ from ..protocol import (
     TextStartEvent,
     UIStreamEvent,
 )
-from ..protocol.internal import STREAM_HEADERS, encode_event
-from .http import HttpChatTransport, HttpOptions
+from ..protocol.internal import encode_event
+from .translating import TranslatingTransport
 
 _ID = "text-1"
 
 
-class TextStreamChatTransport(TransportWrapper):
+class TextStreamChatTransport(TranslatingTransport):
     """For a route whose response is UTF-8 text, which becomes one text part.
 
     Args:
@@ -33,16 +28,10 @@ class TextStreamChatTransport(TransportWrapper):
         options: As for `HttpChatTransport`.
     """
 
-    def __init__(self, url: str, **options: Unpack[HttpOptions]) -> None:
-        super().__init__(HttpChatTransport(url, **options))
+    _protocol = "text"
 
-    async def handle(self, request: ChatRequest, call_next: CallNext) -> ChatResponse | None:
-        response = await call_next(attrs.evolve(request, protocol="text"))
-        if response is None or not is_plain_text(response):
-            return response
-        return ChatResponse(
-            response.status_code, response.headers | STREAM_HEADERS, _events(response.body)
-        )
+    def _translate(self, body: AsyncIterable[bytes], request: ChatRequest) -> AsyncIterable[bytes]:
+        return _events(body)
 
 
 async def _events(body: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:

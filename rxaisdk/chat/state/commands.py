@@ -23,7 +23,7 @@ from ...protocol.internal import (
     ended,
     exchange_start,
     fast_evolve,
-    forks_after_truncating,
+    forks_of,
     has_result,
     is_answered,
     place_of_question,
@@ -32,6 +32,7 @@ from ...protocol.internal import (
     reply_of,
     reply_place,
     resolve_position,
+    truncated,
     with_forks,
     with_messages,
     with_version,
@@ -100,8 +101,9 @@ class Edit(NamedTuple):
         index = _index_of(messages, id)
         if messages[index].role != "user":
             raise ValueError(f"only a user message can be edited, and {id!r} is not one")
-        edited = (*with_calls_closed(chat, messages[:index]), fast_evolve(self.message, id=id))
-        _rewrite(chat, with_forks(edited, forks_after_truncating(messages, index, keeps=True)))
+        before = truncated(messages, index, keeps=True)
+        edited = (*with_calls_closed(chat, before), fast_evolve(self.message, id=id))
+        _rewrite(chat, with_forks(edited, forks_of(before)))
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, message_id=id)
 
@@ -117,9 +119,7 @@ class Regenerate(NamedTuple):
             raise ValueError("there is nothing to regenerate: the chat is empty")
         index = len(messages) - 1 if id is None else _index_of(messages, id)
         index += messages[index].role != "assistant"
-        _rewrite(
-            chat, with_forks(messages[:index], forks_after_truncating(messages, index, keeps=True))
-        )
+        _rewrite(chat, truncated(messages, index, keeps=True))
         begin_exchange(chat, self.options)
         post(chat, chat.snapshot.messages, "regenerate-message", id)
 
@@ -156,17 +156,15 @@ class RetryTurn(NamedTuple):
         replies = snapshot.messages[exchange_start(snapshot.messages) :]
         calls = [call for reply in (*replies, reply_of(snapshot)) for call in reply.tool_calls()]
         # A client tool may have begun on any call that is not fresh: here, or before a load.
-        fresh, tools = (
-            {call.tool_call_id for _, call in fresh_calls(chat)},
-            chat.settings.tool_names,
-        )
+        fresh = {call.tool_call_id for _, call in fresh_calls(chat)}
+        tools = chat.settings.tool_names
         has_begun = any(c.tool_name in tools and c.tool_call_id not in fresh for c in calls)
         if not (has_begun or any(call.approval or has_result(call) for call in calls)):
             extend_exchange(chat, self.options)  # It keeps the extras of the send that failed.
             own = self.options._replace(body=chat.options.body, headers=chat.options.headers)
             return Regenerate(None, own).apply(chat)
         # A regenerate would forget the decisions and results, and so run those tools again.
-        if chat.phase is Phase.CUT or not any(fresh_calls(chat)):
+        if chat.phase is Phase.CUT or not fresh:
             messages = with_calls_closed(chat, snapshot.messages, is_retry=True)
             chat.snapshot = with_messages(snapshot, messages, reply_place(snapshot))
             chat.sent = messages
@@ -352,12 +350,7 @@ class RemoveLastExchange(NamedTuple):
         _require_open(chat)
         messages = chat.snapshot.messages
         if start := exchange_start(messages):
-            _rewrite(
-                chat,
-                with_forks(
-                    messages[: start - 1], forks_after_truncating(messages, start - 1, keeps=False)
-                ),
-            )
+            _rewrite(chat, truncated(messages, start - 1, keeps=False))
             chat.emit(Notice.CHECKPOINT)
             cancel_turn(chat)
         elif chat.is_busy:

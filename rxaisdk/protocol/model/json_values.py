@@ -113,10 +113,8 @@ def dumps(item: Any) -> str:
 
 def deep_merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
     """Merge objects at every level. Arrays and scalars are replaced."""
-    merged = base | update
-    for key, item in update.items():
-        if isinstance(item, dict) and isinstance(base.get(key), dict):
-            merged[key] = deep_merge(base[key], item)
+    merged = dict(freeze(base))
+    merge_into(merged, freeze(update))
     return merged
 
 

@@ -1,13 +1,13 @@
 """The state of a chat at one moment, and the ways to make one snapshot from another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from ..._util.text import excerpt
 from .errors import AiStreamError, ChatError
 from .messages import UIMessage, as_messages, breaks_off
-from .parts import ToolState, ToolUIPart, UIPart
+from .parts import ToolState, ToolUIPart
 from .streaming import Revision
 from .value import Value, build, copied_on_read, new, value
 from .versions import NO_FORKS, Fork, Forks, forks_of, resolve_position, with_forks
@@ -375,6 +375,11 @@ def saw_its_end(snapshot: ChatSnapshot) -> bool:
     return progress.finished or progress.done or snapshot.finish_reason is not None
 
 
+def first_open_part(snapshot: ChatSnapshot) -> int:
+    """The index of the reply's first part that the current response can still add to."""
+    return snapshot._progress.first_open
+
+
 def has_reply(snapshot: ChatSnapshot) -> bool:
     return snapshot._reply is not snapshot._head.blank
 
@@ -407,38 +412,3 @@ def current_places(snapshot: ChatSnapshot) -> list[int]:
     messages, place = snapshot.messages, reply_place(snapshot)
     start = exchange_start(messages)
     return [place] * (place < start) + list(range(start, len(messages)))
-
-
-# Comparing two
-
-
-def differs_with_versions(old: ChatSnapshot, now: ChatSnapshot) -> bool:
-    """As `!=`, but also true when only the versions differ: two of them can be equal."""
-    return old._head.forks is not now._head.forks or old != now
-
-
-def looks_different(old: ChatSnapshot, now: ChatSnapshot) -> bool:
-    """False if `now` surely shows what `old` does. Rules keep what they do not change."""
-    return old._reply is not now._reply or old._head is not now._head
-
-
-def one_edit(old: ChatSnapshot, now: ChatSnapshot) -> dict[int, UIPart] | None:
-    """Any part of the reply that changed, by index. None if there may be several edits."""
-    if old._head.history is now._head.history and old._head.later is now._head.later:
-        return now._reply.edits_since(old._reply)
-    return None
-
-
-def new_parts(old: ChatSnapshot, now: ChatSnapshot) -> Iterator[UIPart]:
-    """The parts of `now` that `old` does not have in the same place."""
-    edits = one_edit(old, now)
-    if edits is not None:
-        yield from edits.values()
-        return
-    for index, message in enumerate(now.messages):
-        before = old.messages[index].parts if index < len(old.messages) else ()
-        if before is not message.parts:
-            for position, part in enumerate(message.parts):
-                is_there = position < len(before)
-                if not (is_there and (before[position] is part or before[position] == part)):
-                    yield part

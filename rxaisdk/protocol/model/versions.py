@@ -79,11 +79,14 @@ def _forks_before(messages: tuple[UIMessage, ...], position: int) -> dict[int, F
     return {at: fork for at, fork in forks_of(messages).items() if at < position}
 
 
-def forks_after_truncating(messages: tuple[UIMessage, ...], position: int, *, keeps: bool) -> Forks:
-    """The forks once `messages` ends before `position`. With `keeps`, the rest is a version."""
+def truncated(
+    messages: tuple[UIMessage, ...], position: int, *, keeps: bool
+) -> tuple[UIMessage, ...]:
+    """The messages before `position`, with their forks. With `keeps`, the rest is a version."""
     older, newer = forks_of(messages).get(position, Fork())
     branches = _branches_at(messages, position) if keeps else older + newer
-    return _forks_before(messages, position) | ({position: Fork(branches)} if branches else {})
+    forks = _forks_before(messages, position) | ({position: Fork(branches)} if branches else {})
+    return with_forks(messages[:position], forks)
 
 
 def with_version(
